@@ -1,0 +1,64 @@
+"""The development machine: its packages, its cache directory and its accounts."""
+
+import os
+import pwd
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+IS_ROOT = os.geteuid() == 0
+# PostgreSQL refuses to run as root, and cannot read root's home.
+SERVER_ACCOUNT = pwd.getpwnam("nobody") if IS_ROOT else pwd.getpwuid(os.geteuid())
+CACHE = (Path("/var/cache") if IS_ROOT else Path.home() / ".cache") / "pg_local_cache-dev"
+
+
+class CommandError(RuntimeError):
+    """A program failed; the message holds its output."""
+
+
+def run(*command: str | Path, as_server: bool = False, env: Mapping[str, str] | None = None) -> str:
+    """Run a program to its end and return its standard output."""
+    switch = as_server and IS_ROOT
+    result = subprocess.run(
+        command,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        env={**os.environ, **(env or {})},
+        cwd="/" if switch else None,
+        user=SERVER_ACCOUNT.pw_uid if switch else None,
+        group=SERVER_ACCOUNT.pw_gid if switch else None,
+        extra_groups=[] if switch else None,
+        check=False,
+    )
+    if result.returncode:
+        words = " ".join(map(str, command))
+        raise CommandError(f"{words} exited with {result.returncode}:\n{result.stdout}{result.stderr}")
+    return result.stdout
+
+
+def is_installed(package: str) -> bool:
+    query = ["dpkg-query", "--show", "--showformat=${db:Status-Status}", package]
+    return subprocess.run(query, capture_output=True, text=True, check=False).stdout == "installed"
+
+
+def install_packages(*packages: str) -> None:
+    """Install those Debian packages that are missing."""
+    missing = [package for package in packages if not is_installed(package)]
+    if missing:
+        print("Installing", ", ".join(missing), flush=True)
+        apt = [*([] if IS_ROOT else ["sudo"]), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
+        run(*apt, "update")
+        run(*apt, "install", "--yes", "--no-install-recommends", *missing)
+
+
+@contextmanager
+def scratch_directory() -> Iterator[Path]:
+    """A temporary directory that the server account can enter."""
+    with tempfile.TemporaryDirectory(prefix="pglc-") as name:
+        os.chmod(name, 0o755)
+        yield Path(name)

@@ -1,0 +1,99 @@
+"""PostgreSQL installations: the distribution's, conda-forge's, and private copies of either."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from devtools.machine import CACHE, CHECKOUT, install_packages, run, scratch_directory
+
+MAJORS = (14, 15, 16, 17, 18)
+# These find the rest of the installation from their own resolved path.
+SELF_LOCATING_PROGRAMS = ("postgres", "pg_config", "pg_ctl", "initdb")
+
+
+@dataclass(frozen=True)
+class Installation:
+    bindir: Path
+
+    @property
+    def pg_config(self) -> Path:
+        return self.bindir / "pg_config"
+
+    @cached_property
+    def major(self) -> int:
+        return int(run(self.pg_config, "--version").split()[1].split(".")[0])
+
+    def directory(self, name: str) -> Path:
+        """One of pg_config's directories, such as pkglibdir."""
+        return Path(run(self.pg_config, f"--{name}").strip())
+
+    def private_copy(self, destination: Path) -> "Installation":
+        """The same server without our extension, in a tree that no other cluster uses."""
+        trees = [self.directory(name) for name in ("bindir", "pkglibdir", "sharedir")]
+        headers = self.directory("includedir-server")
+        root = Path(os.path.commonpath([*trees, headers]))
+        for tree in trees:
+            shutil.copytree(
+                tree,
+                destination / tree.relative_to(root),
+                copy_function=os.symlink,
+                ignore=shutil.ignore_patterns("pg_local_cache*", "bitcode", "man"),
+            )
+        copied_headers = destination / headers.relative_to(root)
+        copied_headers.parent.mkdir(parents=True)
+        copied_headers.symlink_to(headers)
+        bindir = destination / trees[0].relative_to(root)
+        for program in SELF_LOCATING_PROGRAMS:
+            (bindir / program).unlink()
+            shutil.copy(self.bindir / program, bindir)
+        return Installation(bindir)
+
+    def install_extension(self, *make_arguments: str, source: Path = CHECKOUT / "extension") -> None:
+        """Build the extension outside the checkout, warnings being errors, and install it here."""
+        with scratch_directory() as scratch:
+            build = shutil.copytree(source, scratch / "build", ignore=shutil.ignore_patterns("*.o", "*.so"))
+            options = [f"PG_CONFIG={self.pg_config}", "COPT=-Werror", *make_arguments]
+            run("make", "-C", build, f"-j{os.cpu_count()}", "install", *options)
+
+
+class CondaInstallation(Installation):
+    @classmethod
+    def create(cls, major: int, prefix: Path, *options: str) -> "CondaInstallation":
+        # PGXS names the compiler that built the server, so that comes along.
+        packages = [f"postgresql={major}", "gcc_linux-64", "sysroot_linux-64=2.17"]
+        run("micromamba", "create", "--yes", "--prefix", prefix, "-c", "conda-forge", *options, *packages)
+        return cls(prefix / "bin")
+
+    def private_copy(self, destination: Path) -> Installation:
+        # These builds have their prefix written into them, so a copy would point back here.
+        return self.create(self.major, destination, "--offline")
+
+
+def from_distribution() -> Installation:
+    """The newest supported server among the distribution's packages, installed if there is none."""
+    present = [major for major in MAJORS if Path(f"/usr/lib/postgresql/{major}/bin/postgres").exists()]
+    if not present:
+        install_packages("postgresql")
+        return from_distribution()
+    install_packages("gcc", "libc6-dev", "libkrb5-dev", f"postgresql-server-dev-{present[-1]}")
+    return Installation(Path(f"/usr/lib/postgresql/{present[-1]}/bin"))
+
+
+def from_conda_forge(major: int) -> Installation:
+    """That major version, fetched on first use."""
+    prefix = CACHE / f"postgresql-{major}"
+    if not (prefix / "bin/pg_config").exists():
+        if not shutil.which("micromamba"):
+            raise SystemExit(f"PostgreSQL {major} comes from conda-forge: install micromamba and try again.")
+        print(f"Fetching PostgreSQL {major} from conda-forge", flush=True)
+        CondaInstallation.create(major, prefix)
+    return CondaInstallation(prefix / "bin")
+
+
+def find(name: str) -> Installation:
+    """The installation named by `system`, a major version or the path of a pg_config."""
+    if name == "system":
+        return from_distribution()
+    return from_conda_forge(int(name)) if name.isdigit() else Installation(Path(name).parent)
