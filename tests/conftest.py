@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from devtools import postgres
+from devtools.machine import CHECKOUT
 
 
 def pytest_addoption(parser):
@@ -8,6 +11,22 @@ def pytest_addoption(parser):
         "--postgres",
         default="system",
         help="the PostgreSQL to test: system, a major version, or the path of a pg_config",
+    )
+    parser.addoption(
+        "--extension-source",
+        type=Path,
+        default=CHECKOUT / "extension",
+        help="the directory to build the extension from",
+    )
+    parser.addoption(
+        "--make-argument",
+        action="append",
+        default=[],
+        help="an extra argument for the extension's build, such as PG_CFLAGS=-fsanitize=undefined",
+    )
+    parser.addoption("--examples", type=int, default=60, help="histories that the differential test tries")
+    parser.addoption(
+        "--stress-writes", type=int, default=1500, help="writes by each writer of the stress test"
     )
 
 
