@@ -1,15 +1,29 @@
 VENV := .venv
 BIN := $(VENV)/bin
+PYTHON ?= python3
+APT_GET = $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive apt-get -qq
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: lint
+.PHONY: demo scenario scenarios lint
 
 $(VENV)/requirements.done $(VENV)/requirements-dev.done: $(VENV)/%.done: %.txt requirements.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --requirement $<
 	@touch $@
 
+# Debian and Ubuntu ship Python without the part that puts pip into an environment.
 $(BIN)/pip:
-	python3 -m venv $(VENV)
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { echo 'Installing python3-venv' && \
+		$(APT_GET) update && $(APT_GET) install --no-install-recommends python3-venv >/dev/null; }
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo 'Ansible needs Python 3.11 or later. Name one: make PYTHON=python3.11 $(MAKECMDGOALS)'; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+demo: $(VENV)/requirements.done
+	@$(BIN)/python -m devtools.demo
+
+# VM=1 boots virtual machines instead of containers.
+scenario scenarios: $(VENV)/requirements-dev.done
+	$(BIN)/python -m devtools.scenarios $(if $(filter scenario,$@),$(or $(NAME),default)) $(if $(filter 1,$(VM)),--vm)
 
 lint: $(VENV)/requirements-dev.done
 	$(BIN)/ruff check

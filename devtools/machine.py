@@ -10,6 +10,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 IS_ROOT = os.geteuid() == 0
+SUDO = () if IS_ROOT else ("sudo",)
 # PostgreSQL refuses to run as root, and cannot read root's home.
 SERVER_ACCOUNT = pwd.getpwnam("nobody") if IS_ROOT else pwd.getpwuid(os.geteuid())
 CACHE = (Path("/var/cache") if IS_ROOT else Path.home() / ".cache") / "pg_local_cache-dev"
@@ -51,7 +52,7 @@ def install_packages(*packages: str) -> None:
     missing = [package for package in packages if not is_installed(package)]
     if missing:
         print("Installing", ", ".join(missing), flush=True)
-        apt = [*([] if IS_ROOT else ["sudo"]), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
+        apt = [*SUDO, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
         run(*apt, "update")
         run(*apt, "install", "--yes", "--no-install-recommends", *missing)
 

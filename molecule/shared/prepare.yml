@@ -1,0 +1,63 @@
+---
+# Uses only what a bare server has, so that the rollout still has its own packages to install.
+- name: Give each host a running cluster with an application's database
+  hosts: pg_local_cache
+  become: true
+  gather_facts: false
+  vars:
+    cluster: "{{ cluster_name | default('main') }}"
+    cluster_port: "{{ pg_local_cache_pg_port | default(5432) }}"
+    major: "{{ installations.files[0].path | basename }}"
+  tasks:
+    - name: Find the distribution's PostgreSQL
+      ansible.builtin.find:
+        paths: /usr/lib/postgresql
+        file_type: directory
+      register: installations
+
+    - name: Create the cluster
+      ansible.builtin.command:
+        cmd: >-
+          pg_createcluster --port={{ cluster_port }} --locale=C.UTF-8 --pgoption=listen_addresses=*
+          --pgoption=shared_preload_libraries=pg_stat_statements {{ major }} {{ cluster }} -- --no-sync
+        creates: /etc/postgresql/{{ major }}/{{ cluster }}
+
+    - name: Let the tests connect
+      ansible.builtin.lineinfile:
+        path: /etc/postgresql/{{ major }}/{{ cluster }}/pg_hba.conf
+        line: host all all samenet trust
+        insertbefore: BOF
+
+    - name: Start the cluster
+      ansible.builtin.systemd_service:
+        name: postgresql@{{ major }}-{{ cluster }}
+        state: started
+
+    - name: Create the application's database
+      ansible.builtin.command:
+        cmd: psql --host=localhost --port={{ cluster_port }} --username=postgres --set=ON_ERROR_STOP=1
+        stdin: "{{ lookup('ansible.builtin.file', 'application.sql') }}"
+      changed_when: true
+
+- name: Put PgBouncer in front of some
+  hosts: pooled
+  become: true
+  gather_facts: false
+  tasks:
+    - name: Install PgBouncer
+      ansible.builtin.apt:
+        name: pgbouncer
+        update_cache: true
+
+    - name: Configure it
+      ansible.builtin.template:
+        src: "{{ item }}.j2"
+        dest: /etc/pgbouncer/{{ item }}
+        owner: postgres
+        mode: "0600"
+      loop: [pgbouncer.ini, userlist.txt]
+
+    - name: Restart it
+      ansible.builtin.systemd_service:
+        name: pgbouncer
+        state: restarted
