@@ -1,0 +1,175 @@
+/*
+ * The SQL functions that monitoring calls. None waits for a table's lock or scans the store.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/relation.h"
+#include "access/xlog.h"
+#include "funcapi.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+
+#include "attachment.h"
+#include "compat.h"
+#include "counters.h"
+#include "mapping.h"
+#include "pg_local_cache.h"
+#include "reply.h"
+#include "settings.h"
+#include "table_state.h"
+
+/* Why an attached table is not served, or NULL. Starts serving it if no reader has yet. */
+static const char *
+serving_problem(Oid relid)
+{
+	const char *problem = server_problem();
+	Mapping mapping;
+
+	if (problem)
+		return problem;
+
+	bool is_served = table_state_epoch(table_state_find(relid), relid) != NOT_SERVED;
+
+	if (!ConditionalLockRelationOid(relid, AccessShareLock))
+		return is_served ? NULL : "another transaction has locked it";
+
+	Relation relation = try_relation_open(relid, NoLock);
+
+	if (relation)
+	{
+		/* A new child table, for one, stops the serving without a change to the shared state. */
+		problem = mapping_problem(relation, &mapping);
+		if (!problem && !is_served)
+			problem = mapping_serve(relation, &mapping);
+		relation_close(relation, NoLock);
+	}
+	UnlockRelationOid(relid, AccessShareLock);
+	return problem;
+}
+
+SQL_FUNCTION(pg_local_cache_health);
+
+Datum
+pg_local_cache_health(PG_FUNCTION_ARGS)
+{
+	List *attachments = attachments_all();
+	List *reasons = server_problem() ? list_make1(pstrdup(server_problem())) : NIL;
+	int served = 0;
+	ListCell *cell;
+
+	foreach (cell, reasons ? NIL : attachments)
+	{
+		Oid relid = ((Attachment *) lfirst(cell))->relid;
+		const char *problem = serving_problem(relid);
+
+		if (problem)
+			reasons =
+				lappend(reasons, psprintf("%s is not served: %s", table_name(relid), problem));
+		else
+			served++;
+	}
+
+	return reply_jsonb(psprintf(
+		"{\"ready\": %s, \"reasons\": %s, \"preloaded\": %s, \"enabled\": %s, \"in_recovery\": %s, "
+		"\"build_id\": %s, \"tables_attached\": %d, \"tables_served\": %d}",
+		json_bool(reasons == NIL), json_strings(reasons), json_bool(shared_memory_exists()),
+		json_bool(settings.enabled), json_bool(RecoveryInProgress()), json_string(build_id),
+		list_length(attachments), served));
+}
+
+static void
+add_table_row(FunctionCallInfo fcinfo, Oid relid, const char *namespace)
+{
+	const char *problem = serving_problem(relid);
+	int table = shared_memory_exists() ? table_state_find(relid) : NO_TABLE;
+	Usage usage = table == NO_TABLE ? (Usage){0} : table_state_usage(table);
+	int64 counts[TABLE_COUNTER_COUNT] = {0};
+
+	for (int counter = 0; table != NO_TABLE && counter < TABLE_COUNTER_COUNT; counter++)
+		counts[counter] = table_counter_total(table, counter);
+
+	Datum values[] = {
+		ObjectIdGetDatum(relid),
+		CStringGetTextDatum(namespace),
+		BoolGetDatum(!problem),
+		CStringGetTextDatum(problem ? problem : ""),
+		Int64GetDatum(usage.entries),
+		Int64GetDatum(usage.bytes),
+		Int64GetDatum(counts[TABLE_HITS]),
+		Int64GetDatum(counts[TABLE_MISSES]),
+		Int64GetDatum(counts[TABLE_INVALIDATIONS]),
+	};
+	bool nulls[lengthof(values)] = {[3] = !problem};
+
+	reply_rows_add(fcinfo, values, nulls);
+}
+
+SQL_FUNCTION(pg_local_cache_tables);
+
+Datum
+pg_local_cache_tables(PG_FUNCTION_ARGS)
+{
+	ListCell *cell;
+
+	if (shared_memory_exists())
+		table_states_flush_if_requested();
+
+	reply_rows_begin(fcinfo);
+	foreach (cell, attachments_all())
+	{
+		Attachment *attachment = lfirst(cell);
+		char *namespace = attachment_namespace(attachment->relid, &attachment->options);
+
+		if (namespace)
+			add_table_row(fcinfo, attachment->relid, namespace);
+	}
+	return (Datum) 0;
+}
+
+/* Columns go by name, so that a new library can answer for an extension not yet updated. */
+static void
+read_metrics(TupleDesc columns, Datum *values)
+{
+	table_states_flush_if_requested();
+
+	Usage usage = table_states_usage();
+	const struct
+	{
+		const char *name;
+		int64 value;
+	} metrics[] = {{"up", 1},
+				   {"entries", usage.entries},
+				   {"used_bytes", usage.bytes},
+				   {"cache_capacity", store_capacity()},
+				   {"shared_memory_bytes", shared_memory_size()},
+				   {"estimated_memory_bytes", shared_memory_size()},
+				   {"memory_budget_bytes", shared_memory_budget()},
+#define COUNTER_METRIC(name) {#name "_total", counter_total(COUNTER_##name)},
+				   FOR_EACH_COUNTER(COUNTER_METRIC)
+#undef COUNTER_METRIC
+	};
+
+	for (int column = 0; column < columns->natts; column++)
+		for (size_t i = 0; i < lengthof(metrics); i++)
+			if (namestrcmp(&TupleDescAttr(columns, column)->attname, metrics[i].name) == 0)
+				values[column] = Int64GetDatum(metrics[i].value);
+}
+
+SQL_FUNCTION(pg_local_cache_metrics);
+
+/* What does not run, or all of it without the preload, counts zero. */
+Datum
+pg_local_cache_metrics(PG_FUNCTION_ARGS)
+{
+	TupleDesc columns;
+
+	get_call_result_type(fcinfo, NULL, &columns);
+
+	Datum *values = palloc0(columns->natts * sizeof(Datum));
+	bool *nulls = palloc0(columns->natts * sizeof(bool));
+
+	if (shared_memory_exists())
+		read_metrics(columns, values);
+	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(columns), values, nulls));
+}

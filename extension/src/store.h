@@ -1,0 +1,48 @@
+/*
+ * The shared store: bytes under keys, with versions. It knows nothing of SQL.
+ */
+#ifndef LOCAL_CACHE_STORE_H
+#define LOCAL_CACHE_STORE_H
+
+#include "shared_memory.h"
+
+#define STORE_MAX_KEY_LENGTH 1024
+#define STORE_MAX_VALUE_LENGTH 8192
+#define STORE_MINIMUM_SIZE ((Size) 1024 * 1024)
+
+typedef struct StoreKey
+{
+	uint64 hash;
+	int length;
+	char bytes[STORE_MAX_KEY_LENGTH];
+} StoreKey;
+
+/* One table's entries of one epoch. */
+typedef struct StoreSpace
+{
+	int table;
+	uint64 epoch;
+	uint32 shape; /* seeds the checksum, so bytes stored for another row shape fail it */
+} StoreSpace;
+
+typedef struct StoreValue
+{
+	char *bytes; /* MAXALIGNed */
+	int length;
+	uint64 xmin;
+} StoreValue;
+
+extern void store_lay_out(Layout *layout, Size available);
+extern int64 store_capacity(void);
+
+extern void store_prefetch(uint64 hash);
+extern bool store_get(const StoreSpace *space, const StoreKey *key, StoreValue *value,
+					  uint64 *version);
+extern bool store_next(const StoreSpace *space, uint64 *position, StoreValue *value);
+
+extern bool store_admits(const StoreKey *key, int value_length);
+extern bool store_put(const StoreSpace *space, const StoreKey *key, const StoreValue *value,
+					  uint64 version);
+extern void store_invalidate(uint64 hash);
+
+#endif
