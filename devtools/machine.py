@@ -52,7 +52,8 @@ def install_packages(*packages: str) -> None:
     missing = [package for package in packages if not is_installed(package)]
     if missing:
         print("Installing", ", ".join(missing), flush=True)
-        apt = [*SUDO, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
+        # Ubuntu's needrestart would otherwise restart any server whose libraries get upgraded on the way.
+        apt = [*SUDO, "env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1", "apt-get"]
         run(*apt, "update")
         run(*apt, "install", "--yes", "--no-install-recommends", *missing)
 

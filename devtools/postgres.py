@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from devtools.machine import CACHE, CHECKOUT, install_packages, run, scratch_directory
+from devtools.machine import CACHE, CHECKOUT, SUDO, install_packages, run, scratch_directory
 
 MAJORS = (14, 15, 16, 17, 18)
 # These find the rest of the installation from their own resolved path.
@@ -71,13 +71,30 @@ class CondaInstallation(Installation):
         return self.create(self.major, destination, "--offline")
 
 
+def install_server_without_cluster() -> None:
+    """Left to itself, the package would create a cluster named main and start it at every boot."""
+    install_packages("postgresql-common")
+    override = Path("/etc/postgresql-common/createcluster.d/pg_local_cache-dev.conf")
+    with scratch_directory() as scratch:
+        (scratch / override.name).write_text("create_main_cluster = false\n")
+        run(*SUDO, "install", "-D", "--mode=644", scratch / override.name, override)
+    try:
+        install_packages("postgresql")
+    finally:
+        run(*SUDO, "rm", override)
+
+
+def packaged_majors() -> list[int]:
+    return [major for major in MAJORS if Path(f"/usr/lib/postgresql/{major}/bin/postgres").exists()]
+
+
 def from_distribution() -> Installation:
     """The newest supported server among the distribution's packages, installed if there is none."""
-    present = [major for major in MAJORS if Path(f"/usr/lib/postgresql/{major}/bin/postgres").exists()]
-    if not present:
-        install_packages("postgresql")
-        return from_distribution()
-    install_packages("gcc", "libc6-dev", "libkrb5-dev", f"postgresql-server-dev-{present[-1]}")
+    if not packaged_majors():
+        install_server_without_cluster()
+    if not (present := packaged_majors()):
+        raise SystemExit(f"This distribution has no PostgreSQL from {MAJORS[0]} to {MAJORS[-1]}.")
+    install_packages("gcc", "libc6-dev", "libkrb5-dev", "make", f"postgresql-server-dev-{present[-1]}")
     return Installation(Path(f"/usr/lib/postgresql/{present[-1]}/bin"))
 
 

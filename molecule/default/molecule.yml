@@ -10,5 +10,6 @@ scenario:
     - converge
     - idempotence
     - verify tests/rolled_out
+    - verify tests/changes
     - side_effect ../../playbooks/rollback.yml
     - verify tests/rolled_back
