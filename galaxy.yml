@@ -6,6 +6,9 @@ readme: README.md
 description: Put a transactional row cache into a running PostgreSQL, and take it out again
 authors:
   - The pg_local_cache project
+# For whoever publishes the collection to fill in.
+license: []
+repository: ""
 tags: [database, postgresql, cache]
 build_ignore:
   - .*

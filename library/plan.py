@@ -1,0 +1,168 @@
+#!/usr/bin/python
+DOCUMENTATION = r"""
+module: plan
+short_description: Work out what a run has to do, or why it must not
+description:
+  - Observes the server and compares it with what is declared. Fails with every problem at once, each with its
+    remedy.
+  - Changes nothing. In check mode it reports a change, and a diff, if the run would make one.
+author: The pg_local_cache project
+extends_documentation_fragment:
+  - pg_local_cache.lifecycle.server
+  - pg_local_cache.lifecycle.server.settings
+  - pg_local_cache.lifecycle.server.tables
+options:
+  goal:
+    description: The playbook to plan for.
+    type: str
+    default: rollout
+    choices: [rollout, tables, rollback]
+  build:
+    description: The build id that the server is to run.
+    type: str
+    required: true
+  compiles_here:
+    description: Whether this host needs a compiler for a new build.
+    type: bool
+    default: true
+  pg_config:
+    description: The C(pg_config) to build with. By default the one beside the server's programs.
+    type: path
+  install_packages:
+    description: Whether missing tools may be installed with apt.
+    type: bool
+    default: true
+  restart:
+    description: Whether the run may restart the server.
+    type: bool
+    default: true
+  allow_pending_changes:
+    description: Whether a restart may put someone else's changes into force.
+    type: bool
+    default: false
+  allow_standbys:
+    description: Whether the operator vouches for the physical standbys.
+    type: bool
+    default: false
+  allow_low_memory:
+    description: Whether the budget may exceed the memory that seems free.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = r"""
+- name: Plan a rollout
+  pg_local_cache.lifecycle.plan:
+    server: {database: app}
+    build: "{{ declared.build }}"
+    settings: {memory_budget_mb: 512}
+    tables: [public.items]
+"""
+
+RETURN = r"""
+steps:
+  description: Any of C(install), C(configure), C(restart), C(extension), C(tables) and C(uninstall).
+  type: list
+  elements: str
+  returned: success
+description:
+  description: The plan in sentences.
+  type: list
+  elements: str
+  returned: success
+notes:
+  description: Those of the sentences that are not steps.
+  type: list
+  elements: str
+  returned: success
+pending_restart:
+  description: What waits for a restart that this run may not make.
+  type: list
+  elements: str
+  returned: success
+reaches_tables:
+  description: Whether the server will be ready for tables to be attached.
+  type: bool
+  returned: success
+target:
+  description: The C(major), C(platform) and C(pg_config) to build for.
+  type: dict
+  returned: unless the plan is partial
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ..module_utils import configure, table_list
+from ..module_utils.artifact import LIBRARY_FILE
+from ..module_utils.compiler import Toolchain
+from ..module_utils.database import HAS_PSYCOPG
+from ..module_utils.errors import raise_all
+from ..module_utils.module import SERVER, SETTINGS, TABLES, Parameters, Result, run_module, settings_of
+from ..module_utils.observe import observe
+from ..module_utils.plan import PLANNERS, Declared, Plan, partial_plan
+from ..module_utils.server import Server
+
+SWITCHES = {
+    "install_packages": True,
+    "restart": True,
+    "allow_pending_changes": False,
+    "allow_standbys": False,
+    "allow_low_memory": False,
+}
+OPTIONS = {
+    **SERVER,
+    **SETTINGS,
+    **TABLES,
+    **{name: {"type": "bool", "default": default} for name, default in SWITCHES.items()},
+    "goal": {"type": "str", "default": "rollout", "choices": list(PLANNERS)},
+    "build": {"type": "str", "required": True},
+    "compiles_here": {"type": "bool", "default": True},
+    "pg_config": {"type": "path"},
+}
+
+
+def result_of(plan: Plan, check_mode: bool) -> Result:
+    return {
+        "changed": check_mode and bool(plan.steps),
+        "steps": list(plan.steps),
+        "description": plan.describe(),
+        "notes": plan.notes,
+        "pending_restart": plan.pending_restart,
+        "reaches_tables": plan.reaches_tables,
+    }
+
+
+def work(parameters: Parameters, check_mode: bool) -> Result:
+    server, goal = Server(parameters["server"]), parameters["goal"]
+    declared = Declared(
+        database=server.database,
+        build=parameters["build"],
+        settings=settings_of(parameters),
+        tables=table_list.parse(parameters["tables"]),
+        tables_exclusive=parameters["exclusive"],
+        **{name: parameters[name] for name in SWITCHES},
+    )
+    if check_mode and not HAS_PSYCOPG:
+        return result_of(
+            partial_plan(goal, server.postmaster().has_loaded(LIBRARY_FILE), declared), check_mode
+        )
+    observed = observe(server, declared.tables, every_database=goal == "rollback")
+    pg_config = Path(parameters["pg_config"] or observed.layout.bindir / "pg_config")
+    if goal == "rollout" and parameters["compiles_here"]:
+        observed = replace(observed, tools=Toolchain(pg_config, observed.layout.major).inspect())
+    plan = PLANNERS[goal](observed, declared)
+    raise_all(list(dict.fromkeys(plan.refusals)))
+    return {
+        **result_of(plan, check_mode),
+        "diff": configure.diff(observed.configuration, plan.edits),
+        "target": {
+            "major": observed.layout.major,
+            "platform": observed.platform.name,
+            "pg_config": str(pg_config),
+        },
+    }
+
+
+if __name__ == "__main__":
+    run_module(work, OPTIONS)

@@ -1,0 +1,145 @@
+#!/usr/bin/python
+DOCUMENTATION = r"""
+module: restart
+short_description: Restart a server if the cache it runs differs from the one staged on disk
+description:
+  - Rehearses, checkpoints, waits for long transactions and backups, and asks for a fast shutdown.
+  - If the server does not come back, or comes back unhealthy, restores the previous library and settings,
+    starts it, and fails with the lines of the log that say why. A server in recovery is left to finish.
+  - From the pause of PgBouncer on, the work is a detached job that outlives the controller.
+author: The pg_local_cache project
+extends_documentation_fragment: pg_local_cache.lifecycle.server
+options:
+  only_finish:
+    description: Only finish a restart whose job was killed, by starting the server and resuming PgBouncer.
+    type: bool
+    default: false
+  long_transaction_seconds:
+    description: A transaction that has been open this long delays the restart.
+    type: int
+    default: 5
+  drain_timeout_seconds:
+    description: How long to wait for long transactions and backups.
+    type: int
+    default: 60
+  interrupt_transactions:
+    description: Whether to restart even if that wait runs out.
+    type: bool
+    default: false
+  start_timeout_seconds:
+    description: How long the server may take to accept connections.
+    type: int
+    default: 300
+  pgbouncer:
+    description: A PgBouncer to pause meanwhile.
+    type: dict
+    suboptions:
+      port:
+        description: Its port. Without one, nothing is paused.
+        type: int
+      host:
+        description: Its socket directory or address. By default the server's socket directory.
+        type: str
+      user:
+        description: A user of its admin console.
+        type: str
+        default: pgbouncer
+      password:
+        description: That user's password.
+        type: str
+      databases:
+        description: The databases to pause. By default all of them.
+        type: list
+        elements: str
+        default: []
+      timeout_seconds:
+        description: How long pausing may take.
+        type: int
+        default: 10
+"""
+
+EXAMPLES = r"""
+- name: Restart behind PgBouncer
+  pg_local_cache.lifecycle.restart:
+    server: {database: app}
+    pgbouncer: {port: 6432}
+"""
+
+RETURN = r"""
+outage_seconds:
+  description: How long the server refused connections.
+  type: float
+  returned: after a restart
+summary:
+  description: What happened, in sentences.
+  type: list
+  elements: str
+  returned: success
+"""
+
+from dataclasses import replace
+
+from ..module_utils.drain import Drain
+from ..module_utils.errors import listing
+from ..module_utils.module import SERVER, Parameters, Result, changing, run_module
+from ..module_utils.pgbouncer import PgBouncer
+from ..module_utils.restart import Job, restart, staged_setup
+from ..module_utils.server import Server
+
+OPTIONS = {
+    **SERVER,
+    "only_finish": {"type": "bool", "default": False},
+    "long_transaction_seconds": {"type": "int", "default": 5},
+    "drain_timeout_seconds": {"type": "int", "default": 60},
+    "interrupt_transactions": {"type": "bool", "default": False},
+    "start_timeout_seconds": {"type": "int", "default": 300},
+    "pgbouncer": {
+        "type": "dict",
+        "options": {
+            "port": {"type": "int"},
+            "host": {"type": "str"},
+            "user": {"type": "str", "default": "pgbouncer"},
+            "password": {"type": "str", "no_log": True},
+            "databases": {"type": "list", "elements": "str", "default": []},
+            "timeout_seconds": {"type": "int", "default": 10},
+        },
+    },
+}
+
+
+def pgbouncer_of(server: Server, options: Parameters) -> "PgBouncer | None":
+    if not options.get("port"):
+        return None
+    host = options["host"] or server.endpoint.host
+    endpoint = replace(server.endpoint, host=host, port=options["port"], user=options["user"])
+    return PgBouncer(endpoint, options["password"], options["databases"], options["timeout_seconds"])
+
+
+def work(parameters: Parameters, check_mode: bool) -> Result:
+    with changing(parameters, check_mode) as server:
+        pgbouncer = pgbouncer_of(server, parameters["pgbouncer"] or {})
+        timeout = parameters["start_timeout_seconds"]
+        if unfinished := server.interrupted_restart():
+            if check_mode:
+                return {"changed": True, "summary": ["An interrupted restart would be finished."]}
+            Job(server, unfinished, pgbouncer, timeout).finish_interrupted()
+        summary = ["An interrupted restart was finished."] if unfinished else []
+        if parameters["only_finish"] or not server.running().restart_reasons(staged_setup(server)):
+            return {"changed": bool(unfinished), "summary": summary}
+        if check_mode:
+            return {"changed": True, "summary": ["The server would be restarted."]}
+        drain = Drain(
+            parameters["long_transaction_seconds"],
+            parameters["drain_timeout_seconds"],
+            parameters["interrupt_transactions"],
+        )
+        outage, interrupted = restart(server, drain, pgbouncer, timeout)
+    held = ", while PgBouncer held its clients" if pgbouncer else ""
+    summary.append(f"Restarted once. The server refused connections for {outage:.2f} s{held}.")
+    if interrupted:
+        summary.append(f"The restart interrupted {listing(interrupted)}.")
+    return {"changed": True, "outage_seconds": round(outage, 3), "summary": summary}
+
+
+if __name__ == "__main__":
+    run_module(work, OPTIONS)

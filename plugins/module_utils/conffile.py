@@ -1,0 +1,91 @@
+"""PostgreSQL's configuration files, read as the server reads them but without needing it to run."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+INCLUDES = ("include", "include_if_exists", "include_dir")
+MAX_INCLUDE_DEPTH = 10
+LINE = re.compile(
+    r"[ \t\r]*(?P<name>[\w.]+)[ \t\r]*=?[ \t\r]*"
+    r"(?P<value>'(?:[^'\\]|\\.|'')*'|[^\s'#=]+)(?P<rest>[ \t\r]*(?:#.*)?)"
+)
+_ESCAPES = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
+
+
+def quote(value: str) -> str:
+    return "'{}'".format(value.replace("\\", "\\\\").replace("'", "''").replace("\n", "\\n"))
+
+
+def unquote(token: str) -> str:
+    def unescape(match: re.Match[str]) -> str:
+        if match["octal"]:
+            return chr(int(match["octal"], 8))
+        return _ESCAPES.get(match["plain"], match["plain"]) if match["plain"] else "'"
+
+    if not token.startswith("'"):
+        return token
+    return re.sub(r"''|\\(?P<octal>[0-7]{1,3})|\\(?P<plain>.)", unescape, token[1:-1])
+
+
+@dataclass(frozen=True)
+class Assignment:
+    name: str
+    value: str
+    path: Path
+    line: int
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}, line {self.line}"
+
+
+def parse(path: Path, text: str) -> Iterator[Assignment]:
+    """Lines with syntax errors are passed over: the server itself reports those."""
+    for number, line in enumerate(text.split("\n"), start=1):
+        if match := LINE.fullmatch(line):
+            yield Assignment(match["name"].lower(), unquote(match["value"]), path, number)
+
+
+def _included_files(directive: Assignment) -> list[Path]:
+    target = Path(os.path.normpath(directive.path.parent / directive.value))
+    if directive.name != "include_dir":
+        return [target]
+    return sorted((file for file in target.glob("*.conf") if not file.name.startswith(".")), key=bytes)
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """Assignments, include directives among them, are in the server's order: the last one wins."""
+
+    main_file: Path
+    auto_file: Path
+    texts: dict[Path, str]
+    assignments: list[Assignment]
+
+    @classmethod
+    def read(cls, main_file: Path, data_dir: Path) -> Configuration:
+        configuration = cls(main_file, data_dir / "postgresql.auto.conf", {}, [])
+        configuration._read(main_file, 0)
+        configuration._read(configuration.auto_file, 0)
+        return configuration
+
+    def _read(self, path: Path, depth: int) -> None:
+        if depth > MAX_INCLUDE_DEPTH or not path.is_file():
+            return
+        self.texts[path] = path.read_bytes().decode(errors="surrogateescape")
+        for assignment in parse(path, self.texts[path]):
+            self.assignments.append(assignment)
+            if assignment.name in INCLUDES:
+                for included in _included_files(assignment):
+                    self._read(included, depth + 1)
+
+    def assignments_of(self, name: str) -> list[Assignment]:
+        return [assignment for assignment in self.assignments if assignment.name == name]
+
+    def winner(self, name: str) -> Assignment | None:
+        return next(reversed(self.assignments_of(name)), None)

@@ -1,0 +1,141 @@
+"""SQL sessions on the managed server. The only place that knows psycopg."""
+
+from __future__ import annotations
+
+import select
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .errors import Failure
+from .system import Account
+
+try:
+    import psycopg
+    from psycopg.rows import namedtuple_row
+except ImportError:
+    HAS_PSYCOPG = False
+else:
+    HAS_PSYCOPG = True
+
+NO_PSYCOPG = (
+    "Python on this host cannot import psycopg 3. Install it (python3-psycopg on Debian), "
+    "or point ansible_python_interpreter at a Python that has it."
+)
+# Whatever defaults the role or the database sets, our statements mean the same and never wait for long.
+_SESSION_OPTIONS = (
+    "-c search_path=pg_catalog,pg_temp -c statement_timeout=0 -c lock_timeout=5s -c jit=off "
+    "-c idle_session_timeout=0 -c default_transaction_read_only=off "
+    r"-c default_transaction_isolation=read\ committed -c client_min_messages=error"
+)
+_BUSY_STATES = ("55P03", "40P01")
+
+
+class DatabaseError(Failure):
+    def __init__(self, error: psycopg.Error) -> None:
+        parts = (error.diag.message_primary, error.diag.message_detail, error.diag.message_hint)
+        super().__init__(" ".join(f"{part.rstrip('.')}." for part in parts if part) or str(error).strip())
+        self.is_lock_conflict = error.sqlstate in _BUSY_STATES
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    host: str
+    port: int
+    user: str
+    account: Account
+
+    def _options(self, database: str) -> dict[str, Any]:
+        if not HAS_PSYCOPG:
+            raise Failure(NO_PSYCOPG)
+        return {
+            "host": self.host,
+            "port": self.port,
+            "user": self.user,
+            "dbname": database,
+            "passfile": str(Path(self.account.home, ".pgpass")),
+            "application_name": "pg_local_cache rollout",
+            "client_encoding": "UTF8",
+            "connect_timeout": 10,
+        }
+
+    def _open(self, database: str, **extra: Any) -> psycopg.Connection[Any]:
+        options = {**self._options(database), **extra}
+        try:
+            with self.account.assumed():
+                return psycopg.connect(autocommit=True, row_factory=namedtuple_row, **options)
+        except psycopg.Error as error:
+            raise DatabaseError(error) from error
+
+    def session(self, database: str) -> Session:
+        return Session(self._open(database, options=_SESSION_OPTIONS))
+
+    def console(self, password: str | None) -> Console:
+        return Console(self._open("pgbouncer", password=password))
+
+    def rejects_connections(self, database: str) -> bool:
+        """True while the server starts, stops or recovers from a crash."""
+        conninfo = psycopg.conninfo.make_conninfo(**self._options(database))
+        with self.account.assumed():
+            return psycopg.pq.PGconn.ping(conninfo.encode()) == psycopg.pq.Ping.REJECT
+
+
+class Session:
+    """Every statement is its own transaction."""
+
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self._connection = connection
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._connection.close()
+
+    def rows(self, query: str, *parameters: object) -> list[Any]:
+        try:
+            cursor = self._connection.execute(query, parameters or None)
+            return cursor.fetchall() if cursor.description else []
+        except psycopg.Error as error:
+            raise DatabaseError(error) from error
+
+    def column(self, query: str, *parameters: object) -> list[Any]:
+        return [row[0] for row in self.rows(query, *parameters)]
+
+    def value(self, query: str, *parameters: object) -> Any:
+        return next(iter(self.column(query, *parameters)), None)
+
+    def set(self, name: str, value: object) -> None:
+        self.rows("SELECT set_config(%s, %s, false)", name, str(value))
+
+
+class Console:
+    """PgBouncer's admin console, which has neither parameters nor a statement timeout."""
+
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self._connection = connection
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def command(self, words: Sequence[str], seconds: float) -> list[dict[str, str]]:
+        """Raises TimeoutError, after which the connection is good only for closing."""
+        raw, deadline = self._connection.pgconn, time.monotonic() + seconds
+        try:
+            raw.send_query(" ".join(words).encode())
+            while raw.is_busy():
+                if not select.select([raw.socket], [], [], max(0, deadline - time.monotonic()))[0]:
+                    raise TimeoutError
+                raw.consume_input()
+            result, *_ = iter(raw.get_result, None)
+        except psycopg.Error as error:
+            raise DatabaseError(error) from error
+        if result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
+            raise Failure(result.error_message.decode(errors="replace").strip())
+        names = [(result.fname(column) or b"").decode() for column in range(result.nfields)]
+        return [
+            {name: (result.get_value(row, column) or b"").decode() for column, name in enumerate(names)}
+            for row in range(result.ntuples)
+        ]

@@ -1,0 +1,88 @@
+"""What else a restart or a reload would do: errors in the configuration, and changes that others staged."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from . import configure, preload
+from .conffile import Configuration
+from .database import Session
+from .errors import Failure
+from .postmaster import Launch, Postmaster
+from .settings import PREFIX
+
+_FROM_FILES = ("default", "configuration file")
+
+
+@dataclass(frozen=True)
+class Pending:
+    errors: list[str] = field(default_factory=list)
+    on_restart: list[str] = field(default_factory=list)
+    on_reload: list[str] = field(default_factory=list)
+
+
+def _other_libraries(value: str) -> list[str] | None:
+    try:
+        return preload.paths(preload.without_ours(value))
+    except Failure:
+        return None
+
+
+def _file_errors(session: Session, needs_restart: set[str], ours: Path) -> list[str]:
+    # A change that waits for a restart is reported as an error too: by name, or with no place at all.
+    rows = session.rows(
+        """SELECT sourcefile, sourceline, lower(name) AS name, error FROM pg_file_settings
+            WHERE error IS NOT NULL AND sourcefile IS NOT NULL ORDER BY seqno"""
+    )
+    errors = [
+        f"{row.sourcefile}, line {row.sourceline}: {row.name + ': ' if row.name else ''}{row.error}"
+        for row in rows
+        if row.name not in needs_restart and Path(row.sourcefile) != ours
+    ]
+    # A reload keeps the old rules when these are wrong, but a start fails.
+    return errors + session.column(
+        """SELECT format('%s, line %s: %s', current_setting('hba_file'), line_number, error)
+             FROM pg_hba_file_rules WHERE error IS NOT NULL"""
+    )
+
+
+def _differs(row: Any, staged: str, launch: Launch) -> bool:
+    """Only postgres knows which spellings are equal, and without starting it knows only its own settings."""
+    if staged in (row.setting, row.shown) or "." in row.name:
+        return False
+    return bool(launch.value_at_next_start(row.name) != row.reset_val)
+
+
+def observe(session: Session, postmaster: Postmaster, configuration: Configuration) -> Pending:
+    # Reading the files makes this session work out pending_restart, even if nobody has reloaded.
+    session.rows("SELECT count(*) FROM pg_file_settings")
+    rows = session.rows(
+        """SELECT lower(name) AS name, setting, current_setting(name) AS shown, context, source,
+                  reset_val, pending_restart
+             FROM pg_settings ORDER BY 1"""
+    )
+    flagged = {row.name for row in rows if row.pending_restart}
+    errors = _file_errors(session, flagged, configure.settings_file(configuration))
+    on_restart = ["PostgreSQL's upgraded programs"] if postmaster.program_was_replaced() else []
+    on_reload = []
+    others = {PREFIX + name for name in configure.settings_of_others(configuration)}
+    launch = postmaster.launch()
+    for row in rows:
+        staged = configuration.winner(row.name)
+        if row.source == "command line" or (row.name.startswith(PREFIX) and row.name not in others):
+            continue
+        if row.name == preload.SETTING:
+            if _other_libraries(row.setting) != _other_libraries(staged.value if staged else ""):
+                on_restart.append(row.name)
+        elif row.context == "postmaster":
+            # The flag outlives a change that was staged, reloaded and withdrawn.
+            if row.pending_restart and (staged or row.source == "configuration file"):
+                on_restart.append(row.name)
+        elif staged is None:
+            if row.source == "configuration file":
+                on_reload.append(row.name)
+        elif not errors and row.source in _FROM_FILES and _differs(row, staged.value, launch):
+            on_reload.append(row.name)
+    return Pending(errors, on_restart, on_reload)

@@ -1,0 +1,231 @@
+"""From what was observed and what is declared, to steps or refusals. Pure: it reads and changes nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from . import configure, preload, tables
+from .errors import listing, suggestion
+from .installation import foreign_build_problem
+from .observe import Database, Observed
+from .settings import Setup
+from .table_list import TableList
+
+
+@dataclass(frozen=True)
+class Declared:
+    database: str
+    build: str
+    settings: dict[str, str] = field(default_factory=dict)
+    tables: TableList = field(default_factory=dict)
+    tables_exclusive: bool = False
+    restart: bool = True
+    allow_pending_changes: bool = False
+    allow_standbys: bool = False
+    allow_low_memory: bool = False
+    install_packages: bool = True
+
+
+@dataclass
+class Plan:
+    """Steps are in the order in which they run, each with the sentences that describe it."""
+
+    steps: dict[str, list[str]] = field(default_factory=dict)
+    edits: configure.Edits = field(default_factory=dict)
+    pending_restart: list[str] = field(default_factory=list)
+    # A restart or the kill switch can bring damage to light, so tables are looked at again after other steps.
+    reaches_tables: bool = False
+    is_partial: bool = False
+    notes: list[str] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)
+
+    def add(self, step: str, *sentences: str) -> None:
+        if sentences:
+            self.steps.setdefault(step, []).extend(sentences)
+
+    def describe(self) -> list[str]:
+        lines = [
+            sentence[0].upper() + sentence[1:] + "." for step in self.steps.values() for sentence in step
+        ]
+        if lines and not ("restart" in self.steps or self.pending_restart or self.is_partial):
+            lines.append("No restart is needed.")
+        return (lines or ["Nothing to change."]) + self.notes
+
+
+def _begin(observed: Observed) -> Plan:
+    plan = Plan()
+    if observed.is_patroni_member:
+        plan.refusals.append(
+            "This server is a Patroni member. Patroni owns its configuration and its restarts, "
+            "and this collection manages only standalone servers."
+        )
+    if observed.installed.foreign_library:
+        plan.refusals.append(foreign_build_problem(observed.installed.foreign_library))
+    elif preload.mentions_ours(observed.running_preload) and not observed.running.build:
+        plan.refusals.append(foreign_build_problem("the library that the server has loaded"))
+    return plan
+
+
+def _install(plan: Plan, observed: Observed, declared: Declared) -> None:
+    if observed.tools:
+        can_install = declared.install_packages and observed.platform.has_apt
+        plan.refusals += observed.tools.problems(can_install)
+        if observed.tools.missing and can_install:
+            plan.add("install", f"install the packages {listing(observed.tools.missing)}")
+    plan.add("install", f"rehearse and install build {declared.build} in {observed.layout.pkglibdir}")
+    if observed.other_users:
+        plan.notes.append(f"{listing(observed.other_users)} will load this build too at its next restart.")
+
+
+def _edit_configuration(plan: Plan, observed: Observed, wanted: dict[str, str] | None) -> None:
+    if obstacles := configure.obstacles(observed.configuration, observed.command_line, wanted):
+        plan.refusals += obstacles
+    elif edits := configure.edits_for(observed.configuration, wanted):
+        plan.edits = edits
+        plan.add("configure", f"edit {listing(edits)}")
+
+
+def _put_into_force(plan: Plan, observed: Observed, declared: Declared, wanted: Setup) -> None:
+    pending = observed.pending
+    if reasons := observed.running.reload_reasons(wanted):
+        plan.add("configure", f"reload the configuration, to {listing(reasons)}")
+        if pending.on_reload:
+            # A kill switch cannot wait for consent, and any reload by anyone would do the same.
+            plan.notes.append(f"The reload also applies others' changes to {listing(pending.on_reload)}.")
+    reasons = observed.running.restart_reasons(wanted)
+    if reasons and not declared.restart:
+        plan.pending_restart = reasons
+        plan.notes.append(f"A restart is pending, to {listing(reasons)}. A run after it finishes the rest.")
+    elif reasons:
+        plan.add("restart", f"RESTART the server through {observed.manager}, to {listing(reasons)}")
+        if observed.manager.obstacle:
+            plan.refusals.append(observed.manager.obstacle)
+        if (others := pending.on_restart + pending.on_reload) and not declared.allow_pending_changes:
+            plan.refusals.append(
+                f"The restart would also put others' pending changes into force: {listing(others, 30)}. "
+                "Apply or withdraw them first, or set pg_local_cache_allow_pending_changes."
+            )
+    if "configure" in plan.steps or reasons:
+        plan.refusals += [f"The configuration has an error. Correct {error}." for error in pending.errors]
+
+
+def _declared_database(plan: Plan, observed: Observed, declared: Declared) -> Database | None:
+    if observed.database is None:
+        hint = suggestion(declared.database, observed.databases)
+        plan.refusals.append(
+            f"Database {declared.database} does not exist.{hint} "
+            "Create it, or correct pg_local_cache_database."
+        )
+    return observed.database
+
+
+def _standby_problems(standbys: list[str], todo: tables.TableChanges, allowed: bool) -> list[str]:
+    if not (standbys and todo.attach) or allowed:
+        return []
+    return [
+        f"This primary has physical standbys ({listing(standbys)}). Attached tables have triggers that call "
+        "the library, so a standby without it would fail writes once promoted. Roll out to every standby "
+        "first, then set pg_local_cache_allow_standbys."
+    ]
+
+
+def _change_tables(plan: Plan, observed: Observed, declared: Declared, database: Database, room: int) -> None:
+    todo = tables.changes(declared.tables, database.attached, declared.tables_exclusive)
+    after = tables.outcome(database.attached, todo)
+    plan.refusals += tables.problems(declared.tables, database.candidates, after, room)
+    if observed.is_standby:
+        plan.notes.append("This is a standby: the extension and the tables follow its primary.")
+        return
+    plan.refusals += _standby_problems(observed.standbys, todo, declared.allow_standbys)
+    if not plan.pending_restart:
+        plan.reaches_tables = True
+        plan.add("tables", *todo.describe())
+        staying = {name: each for name, each in database.attached.items() if name in after}
+        if repairable := tables.damaged(staying, database.candidates)[0]:
+            plan.add("tables", f"repair {listing(repairable)}")
+
+
+def plan_rollout(observed: Observed, declared: Declared) -> Plan:
+    plan = _begin(observed)
+    expected = configure.expected_settings(observed.configuration, observed.command_line, declared.settings)
+    wanted = Setup(declared.build, expected)
+    outcome = Setup(declared.build, {**observed.running.settings, **expected})
+    is_new_build = observed.installed.build != declared.build
+    if is_new_build:
+        _install(plan, observed, declared)
+    _edit_configuration(plan, observed, declared.settings)
+    _put_into_force(plan, observed, declared, wanted)
+    if not declared.allow_low_memory:
+        current = observed.running.number("memory_budget_mb") if observed.running.build else 0
+        plan.refusals += observed.memory.problems(outcome.number("memory_budget_mb"), current)
+    served = observed.running.settings.get("database", declared.database)
+    if served != declared.database:
+        plan.notes.append(f"Database {served} keeps its extension and triggers until a rollback.")
+    if database := _declared_database(plan, observed, declared):
+        plan.refusals += database.extension.problems_creating()
+        if not (observed.is_standby or plan.pending_restart):
+            if database.extension.version is None:
+                plan.add("extension", f"create the extension in database {declared.database}")
+            elif is_new_build or database.extension.is_outdated:
+                plan.add("extension", "bring the extension's SQL objects up to the build's version")
+        _change_tables(plan, observed, declared, database, outcome.number("relation_states"))
+    return plan
+
+
+def plan_tables(observed: Observed, declared: Declared) -> Plan:
+    plan = _begin(observed)
+    if database := _declared_database(plan, observed, declared):
+        is_active = database.extension.is_ours or observed.is_standby
+        if not is_active or observed.running.settings.get("database") != declared.database:
+            plan.refusals.append(
+                f"The cache is not running for database {declared.database}. Run rollout.yml."
+            )
+        _change_tables(plan, observed, declared, database, observed.running.number("relation_states"))
+    return plan
+
+
+def plan_rollback(observed: Observed, declared: Declared) -> Plan:
+    plan = _begin(observed)
+    databases = listing(each.database for each in observed.extensions)
+    if databases and not observed.is_standby:
+        plan.add("extension", f"detach every table and drop the extension in {databases}")
+        plan.refusals += [problem for each in observed.extensions for problem in each.problems_dropping()]
+    elif databases and not declared.allow_standbys:
+        plan.refusals.append(
+            f"This standby still has the extension in {databases}, and without the library it would fail "
+            "writes once promoted. Roll back its primary first. To do both in one run, set "
+            "pg_local_cache_allow_standbys; the library then goes only once the extension has."
+        )
+    _edit_configuration(plan, observed, None)
+    _put_into_force(plan, observed, declared, Setup())
+    if plan.pending_restart:
+        return plan
+    if observed.installed.files and observed.other_users:
+        plan.notes.append(f"The files stay while {listing(observed.other_users)} still uses them.")
+    elif observed.installed.files:
+        plan.add("uninstall", f"delete {listing(observed.installed.files)}")
+    # Each earlier step writes the state file, if it is not there already.
+    if observed.has_state or plan.steps:
+        plan.add("uninstall", "delete the rollout's record of this cluster")
+    return plan
+
+
+def partial_plan(goal: str, is_loaded: bool, declared: Declared) -> Plan:
+    """For check mode on a host without psycopg, where only the operating system can be asked."""
+    plan = Plan(is_partial=True)
+    plan.notes.append(
+        "This plan is partial: without psycopg 3 on the host, settings and tables cannot be read."
+    )
+    plan.add(
+        "install", "install psycopg 3" if declared.install_packages else "wait for you to install psycopg 3"
+    )
+    if goal != "tables" and is_loaded == (goal == "rollback"):
+        reason = "unload the library" if is_loaded else "load the library"
+        plan.add(
+            "restart",
+            f"{'RESTART the server' if declared.restart else 'leave a restart pending'}, to {reason}",
+        )
+    return plan
+
+
+PLANNERS = {"rollout": plan_rollout, "tables": plan_tables, "rollback": plan_rollback}

@@ -1,0 +1,240 @@
+"""One controlled restart, undone if the server does not come back well."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from . import configure, health, preload
+from .conffile import Configuration
+from .detached import run_detached
+from .drain import Drain
+from .errors import Failure, listing
+from .observe import server_manager
+from .pgbouncer import PgBouncer
+from .postmaster import Launch, Postmaster
+from .rehearsal import rehearse
+from .server import Server
+from .server_log import LogWatch
+from .service import DirectService, Service, SystemdService
+from .settings import Setup
+from .state import State
+from .system import wait_until
+
+
+@dataclass(frozen=True)
+class Journal:
+    """All that is needed to finish a restart, or undo it, without a running server."""
+
+    unit: str | None
+    launch: Launch
+    log_file: str
+    wanted: Setup
+    # With only those settings that came from our file.
+    previous: Setup
+    served_tables: list[str]
+    paused_databases: list[str]
+
+    @classmethod
+    def load(cls, fields: dict[str, Any]) -> Journal:
+        nested = {name: Setup(**fields[name]) for name in ("wanted", "previous")}
+        return cls(**{**fields, **nested, "launch": Launch(**fields["launch"])})
+
+
+def staged_setup(server: Server) -> Setup:
+    """What the files on disk would have the server run."""
+    configuration = server.configuration()
+    if not preload.has_ours(configure.staged_preload(configuration)):
+        return Setup()
+    return server.expected(server.installed_build(), configure.staged_settings(configuration))
+
+
+class StillRecovering(Failure):
+    """Another restart would only begin the recovery again."""
+
+
+class Job:
+    """Runs detached, holding the cluster's lock."""
+
+    def __init__(self, server: Server, state: State, pgbouncer: PgBouncer | None, timeout: int) -> None:
+        assert state.restart
+        self.server, self.state, self.pgbouncer, self.timeout = server, state, pgbouncer, timeout
+        self.journal = journal = Journal.load(state.restart)
+        self.service: Service = (
+            SystemdService(journal.unit)
+            if journal.unit
+            else DirectService(journal.launch, Path(journal.log_file))
+        )
+        self.log = LogWatch(server.data_dir, Path(journal.log_file))
+        self.began = time.time()
+        self.outage = 0.0
+        self._down_since = time.monotonic()
+        self._owes_a_start = False
+
+    def restart(self, postmaster: Postmaster) -> float:
+        def work() -> None:
+            self.service.prepare(postmaster)
+            if self.pgbouncer:
+                self.pgbouncer.pause(self.journal.paused_databases)
+            self._stop(postmaster)
+            self._start_or_restore()
+
+        return self._run(work)
+
+    def finish_interrupted(self) -> float:
+        """A server that is up is left alone, whoever started it: the plan judges it afresh."""
+
+        def work() -> None:
+            self._owes_a_start = True
+            wait_until(self.service.is_settled, self.timeout, interval=0.1)
+            self._await_end_of_recovery()
+            if not Postmaster.of(self.server.data_dir):
+                self._start_or_restore()
+            self._owes_a_start = False
+
+        return self._run(work)
+
+    def _run(self, work: Callable[[], None]) -> float:
+        def job() -> float:
+            try:
+                work()
+            finally:
+                self._resume()
+                if not self._owes_a_start:
+                    self.server.state_file.write(replace(self.state, restart=None))
+                    wait_until(self.service.is_settled, 30, interval=0.1)
+            return self.outage
+
+        # Two stops and two starts, at the most.
+        return run_detached(job, 4 * self.timeout + 60)
+
+    def _resume(self) -> None:
+        if self.pgbouncer and self.journal.paused_databases:
+            self.pgbouncer.resume(self.journal.paused_databases)
+
+    def _stop(self, postmaster: Postmaster) -> None:
+        self._owes_a_start = True
+        self.service.stop(postmaster)
+        if not wait_until(lambda: postmaster.status() == "stopping", self.timeout, interval=0.002):
+            self._owes_a_start = False
+            raise Failure(f"The server had not begun to stop after {self.timeout} s. See its service's log.")
+        self._down_since = time.monotonic()
+        # A unit may stop it with SIGTERM, which waits for every client until systemd kills it.
+        if self.journal.unit and postmaster.is_running():
+            postmaster.request_fast_shutdown()
+        if not wait_until(lambda: not postmaster.is_running(), self.timeout, interval=0.002):
+            with suppress(Failure):
+                self._resume()
+            wait_until(lambda: not postmaster.is_running(), math.inf, interval=0.1)
+
+    def _accepts_connections(self) -> bool:
+        postmaster = Postmaster.of(self.server.data_dir)
+        return bool(
+            postmaster
+            and postmaster.status() in ("ready", "standby")
+            and not self.server.endpoint.rejects_connections(self.server.database)
+        )
+
+    def _await_end_of_recovery(self) -> None:
+        def is_over() -> bool:
+            return self._accepts_connections() or not Postmaster.of(self.server.data_dir)
+
+        if not wait_until(is_over, self.timeout):
+            raise self._still_recovering()
+
+    def _still_recovering(self) -> StillRecovering:
+        return StillRecovering(
+            f"The server is still not accepting connections after {self.timeout} s, and was left to finish "
+            f"its recovery. Run again when it has.{self._log_lines()}"
+        )
+
+    def _start(self) -> None:
+        self.service.start()
+        deadline = time.monotonic() + self.timeout
+        while not wait_until(self._accepts_connections, 0.25, interval=0.005):
+            is_running = Postmaster.of(self.server.data_dir) is not None
+            if not is_running and (self.service.has_given_up() or time.monotonic() > deadline):
+                raise Failure("The server did not start.")
+            if time.monotonic() > deadline:
+                raise self._still_recovering()
+        self.outage += time.monotonic() - self._down_since
+
+    def _check(self) -> None:
+        try:
+            if differences := self.server.running().differences(self.journal.wanted):
+                raise Failure(f"The restart did not {listing(differences)}.")
+            if self.journal.wanted.build:
+                health.require_still_served(self.server, self.journal.served_tables)
+        except Failure as error:
+            raise Failure(f"The server came back unhealthy. {error}") from error
+
+    def _start_or_restore(self) -> None:
+        try:
+            self._start()
+            self._check()
+        except StillRecovering:
+            raise
+        except (Failure, OSError) as error:
+            lines = self._log_lines()
+            try:
+                self._restore()
+            except (Failure, OSError) as second:
+                raise Failure(f"{error} Going back failed too: {second}{self._log_lines()}") from error
+            self._owes_a_start = False
+            raise Failure(
+                f"{error} The previous library and settings were restored, and the server is running again "
+                f"after an outage of {self.outage:.1f} s.{lines}"
+            ) from error
+        self._owes_a_start = False
+
+    def _restore(self) -> None:
+        """Files first: whoever starts the server next, by whatever means, gets what worked."""
+        previous = self.journal.previous
+        configuration = Configuration.read(Path(self.state.config_file), self.server.data_dir)
+        if previous.build:
+            installation = self.server.installation_at(Path(self.state.pkglibdir), Path(self.state.sharedir))
+            installation.restore(previous.build)
+        wanted = previous.settings if previous.build else None
+        configure.write(configuration, configure.edits_for(configuration, wanted))
+        self._await_end_of_recovery()
+        if postmaster := Postmaster.of(self.server.data_dir):
+            wait_until(self.service.is_settled, 30, interval=0.1)
+            self._stop(postmaster)
+        self._start()
+        if differences := self.server.running().restart_reasons(previous):
+            raise Failure(f"The restart did not {listing(differences)}.")
+
+    def _log_lines(self) -> str:
+        lines = self.log.new_lines(self.service.log_since(self.began))
+        return "\n".join(["\nFrom the server's log:", *lines]) if lines else ""
+
+
+def restart(
+    server: Server, drain: Drain, pgbouncer: PgBouncer | None, timeout: int
+) -> tuple[float, list[str]]:
+    """Returns the outage in seconds, and the transactions that were cut short."""
+    postmaster, manager, wanted = server.postmaster(), server_manager(server), staged_setup(server)
+    if manager.obstacle:
+        raise Failure(manager.obstacle)
+    configuration = server.configuration()
+    rehearse(server, configure.staged_settings(configuration) if wanted.build else None)
+    stderr = postmaster.stderr_name()
+    is_same_database = server.running().settings.get("database") == wanted.settings.get("database")
+    journal = Journal(
+        unit=manager.unit,
+        launch=postmaster.launch(),
+        log_file=stderr if Path("/", stderr).is_file() else str(server.data_dir / "server.log"),
+        wanted=wanted,
+        previous=server.running(only_from=configure.settings_file(configuration)),
+        served_tables=health.served_tables(server) if is_same_database else [],
+        paused_databases=pgbouncer.databases_to_pause() if pgbouncer else [],
+    )
+    with server.cluster_session() as session:
+        interrupted = drain.prepare(session)
+    state = server.remember(asdict(journal))
+    return Job(server, state, pgbouncer, timeout).restart(postmaster), interrupted

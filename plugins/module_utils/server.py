@@ -1,0 +1,162 @@
+"""The managed server: found by its socket, or through the state file while it is down."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from .conffile import Configuration
+from .configure import expected_settings
+from .database import DatabaseError, Endpoint, Session
+from .errors import Failure
+from .installation import Installation
+from .postmaster import Postmaster, data_dir_behind
+from .settings import PREFIX, SETTINGS, Setup
+from .state import RunLock, State, StateDirectory, StateFile
+from .system import Account
+
+MAJORS = range(14, 19)
+
+
+@dataclass(frozen=True)
+class Layout:
+    major: int
+    config_file: Path
+    bindir: Path
+    pkglibdir: Path
+    sharedir: Path
+
+
+class Server:
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        """From the `server` option of a module."""
+        self.options = options
+        self.database: str = options["database"]
+        self.socket_dir = Path(options["socket_dir"]).resolve()
+        self.port: int = options["port"]
+        self.state_directory = StateDirectory.at(options["state_dir"])
+        self.data_dir = self._find_data_dir()
+        self.state_file: StateFile = self.state_directory.cluster(self.data_dir)
+        self.lock = RunLock(self.state_file)
+        account = Account.owning(self.data_dir)
+        if os.geteuid() not in (0, account.uid):
+            raise Failure("This account is neither root nor the server's. Let the play become root.")
+        self.endpoint = Endpoint(str(self.socket_dir), self.port, options["user"], account)
+
+    def _find_data_dir(self) -> Path:
+        if data_dir := data_dir_behind(self.socket_dir, self.port):
+            return data_dir
+        for state in self.state_directory.clusters():
+            if (state.socket_dir, state.port) == (str(self.socket_dir), self.port):
+                return Path(state.data_dir)
+        raise self._not_running()
+
+    def _not_running(self) -> Failure:
+        return Failure(
+            f"No PostgreSQL server is running with a socket in {self.socket_dir} for port {self.port}. "
+            "Start it, or correct pg_local_cache_pg_socket_dir and pg_local_cache_pg_port."
+        )
+
+    def postmaster(self) -> Postmaster:
+        if postmaster := Postmaster.of(self.data_dir):
+            return postmaster
+        if self.interrupted_restart():
+            raise Failure(
+                "An interrupted restart left the server down. rollout.yml or rollback.yml starts it."
+            )
+        raise self._not_running()
+
+    def interrupted_restart(self) -> State | None:
+        state = self.state_file.read()
+        return state if state and state.restart else None
+
+    def step(self) -> AbstractContextManager[None]:
+        return self.lock.step(self.options["run"], self.options["run_lease_seconds"])
+
+    def session(self, database: str | None = None) -> Session:
+        return self.endpoint.session(database or self.database)
+
+    def cluster_session(self) -> Session:
+        """For what is the same in every database. The declared one may be misspelled, or dropped."""
+        self.postmaster()
+        try:
+            return self.session()
+        except DatabaseError as error:
+            try:
+                return self.session("postgres")
+            except DatabaseError:
+                remedy = "pg_local_cache_pg_user must be a superuser that the server's account can log in as."
+                if self.endpoint.rejects_connections(self.database):
+                    remedy = "Run again once the server is up."
+                raise Failure(f"Could not connect as {self.endpoint.user}: {error}\n{remedy}") from error
+
+    @cached_property
+    def layout(self) -> Layout:
+        with self.cluster_session() as session:
+            if session.value("SHOW is_superuser") != "on":
+                raise Failure(f"{self.endpoint.user} is not a superuser. Name one in pg_local_cache_pg_user.")
+            major = int(session.value("SHOW server_version_num")) // 10000
+            if major not in MAJORS:
+                raise Failure(
+                    f"This is PostgreSQL {major}. pg_local_cache needs {MAJORS[0]} to {MAJORS[-1]}."
+                )
+            paths = dict(session.rows("SELECT name, setting FROM pg_config"))
+            directories = (Path(paths[name]) for name in ("BINDIR", "PKGLIBDIR", "SHAREDIR"))
+            return Layout(major, Path(session.value("SHOW config_file")), *directories)
+
+    @property
+    def installation(self) -> Installation:
+        return self.installation_at(self.layout.pkglibdir, self.layout.sharedir)
+
+    def installation_at(self, pkglibdir: Path, sharedir: Path) -> Installation:
+        return Installation(pkglibdir, sharedir, self.state_directory.replaced_builds(pkglibdir))
+
+    def installed_build(self) -> str:
+        if build := self.installation.inspect().build:
+            return build
+        raise Failure(f"pg_local_cache is not installed in {self.layout.pkglibdir}. Run rollout.yml.")
+
+    def configuration(self) -> Configuration:
+        return Configuration.read(self.layout.config_file, self.data_dir)
+
+    def expected(self, build: str | None, settings: Mapping[str, str]) -> Setup:
+        command_line = self.postmaster().launch().settings
+        return Setup(build, expected_settings(self.configuration(), command_line, settings))
+
+    def remember(self, restart: dict[str, Any] | None = None) -> State:
+        interrupted = self.interrupted_restart()
+        state = State(
+            data_dir=str(self.data_dir),
+            socket_dir=str(self.socket_dir),
+            port=self.port,
+            config_file=str(self.layout.config_file),
+            pkglibdir=str(self.layout.pkglibdir),
+            sharedir=str(self.layout.sharedir),
+            restart=restart or (interrupted.restart if interrupted else None),
+        )
+        self.state_file.write(state)
+        return state
+
+    def running(self, only_from: Path | None = None) -> Setup:
+        """What is in force. A value that a role or a database overrides says nothing of the server's."""
+        with self.cluster_session() as session:
+            rows = session.rows(
+                """SELECT substr(name, length(%s::text) + 1) AS name, setting, sourcefile FROM pg_settings
+                   WHERE starts_with(name, %s)
+                     AND source NOT IN ('global', 'database', 'user', 'database user')""",
+                PREFIX,
+                PREFIX,
+            )
+        return Setup(
+            next((row.setting for row in rows if row.name == "build_id"), None),
+            {
+                row.name: row.setting
+                for row in rows
+                if row.name in SETTINGS and (only_from is None or row.sourcefile == str(only_from))
+            },
+        )

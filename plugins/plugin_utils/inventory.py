@@ -1,0 +1,96 @@
+"""A host's pg_local_cache_* variables, checked and converted on the controller."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+from ansible.module_utils.common.validation import check_type_bool
+
+from ..module_utils import settings, table_list
+from ..module_utils.errors import Failure, raise_all, suggestion
+
+PREFIX = "pg_local_cache_"
+# Other numbers are durations, which may be zero, or settings, which have their own bounds.
+_BOUNDS = {
+    "pg_port": (1, 65535),
+    "pgbouncer_port": (1, 65535),
+    "table_lock_timeout_ms": (1, 3600000),
+    "start_timeout_seconds": (1, 604800),
+    "pgbouncer_timeout_seconds": (1, 3600),
+}
+_DURATION = (0, 604800)
+
+
+def _integer(name: str, value: object) -> int:
+    if not re.fullmatch(r"[-+]?[0-9]+", str(value)):
+        raise Failure(f"{PREFIX}{name} is {value}. Give a whole number, with no unit.")
+    number, (low, high) = int(str(value)), _BOUNDS.get(name, _DURATION)
+    if name not in settings.SETTINGS and not low <= number <= high:
+        raise Failure(f"{PREFIX}{name} is {value}. Give a whole number from {low} to {high}.")
+    return number
+
+
+def _boolean(name: str, value: object) -> bool:
+    try:
+        return bool(check_type_bool(value))
+    except TypeError:
+        raise Failure(f"{PREFIX}{name} is {value}. Give true or false.") from None
+
+
+def _list(name: str, value: object) -> list[object]:
+    """An INI inventory and --extra-vars give a list as text, with or without brackets."""
+    if isinstance(value, str) and value.startswith("["):
+        try:
+            value = yaml.safe_load(value)
+        except yaml.YAMLError:
+            raise Failure(f"{PREFIX}{name} is {value}, which is not a well-formed list.") from None
+    elif isinstance(value, str):
+        value = [item.strip() for item in re.findall(r'(?:"[^"]*"|[^,])+', value) if item.strip()]
+    if not isinstance(value, list):
+        raise Failure(f"{PREFIX}{name} must be a list, each entry starting with a dash.")
+    return value
+
+
+def _text(name: str, value: object) -> str:
+    if isinstance(value, (bool, list, Mapping)):
+        raise Failure(f"{PREFIX}{name} must be text. Put quotes around it.")
+    return str(value)
+
+
+_CONVERTERS = {"int": _integer, "bool": _boolean, "list": _list, "str": _text}
+
+
+def _value(name: str, given: object, option: Mapping[str, Any]) -> object:
+    value = given.strip() if isinstance(given, str) else given
+    if value is None or value == "":
+        if option.get("required"):
+            raise Failure(f"{PREFIX}{name} is not set. {option['description']}")
+        return option.get("default")
+    converted = _CONVERTERS[option["type"]](name, value)
+    if converted not in option.get("choices", [converted]):
+        raise Failure(f"{PREFIX}{name} is {value}. Give one of {', '.join(option['choices'])}.")
+    return converted
+
+
+def read(variables: Mapping[str, object], options: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Values by short name, defaults filled in. Passwords are left out, since results are logged."""
+    problems = [
+        f"{name} is not a variable of this collection.{suggestion(name, options)}"
+        for name in sorted(set(variables) - set(options))
+    ]
+    values: dict[str, Any] = {}
+    for variable, option in options.items():
+        name = variable[len(PREFIX) :]
+        try:
+            if not name.endswith("password"):
+                values[name] = _value(name, variables.get(variable), option)
+            if name == "tables":
+                table_list.parse(values[name])
+        except Failure as error:
+            problems.append(str(error))
+    values["settings"] = {name: values[name] for name in settings.SETTINGS if values.get(name) is not None}
+    raise_all(problems + settings.problems(settings.as_text(values["settings"])))
+    return values

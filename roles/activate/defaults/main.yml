@@ -1,0 +1,2 @@
+---
+activate_state: present

@@ -1,0 +1,2 @@
+---
+configure_state: present

@@ -1,0 +1,7 @@
+---
+- name: Edit the configuration
+  pg_local_cache.lifecycle.config:
+    server: "{{ preflight_declared.server }}"
+    settings: "{{ preflight_declared.variables.settings }}"
+    state: "{{ configure_state }}"
+  when: "'configure' in preflight_plan.steps"

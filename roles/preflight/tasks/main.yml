@@ -1,0 +1,52 @@
+---
+# Later roles work from preflight_declared and preflight_plan.
+- name: Read the inventory
+  pg_local_cache.lifecycle.declaration:
+  register: preflight_declared
+
+- name: Take the run lock
+  pg_local_cache.lifecycle.lock:
+    server: "{{ preflight_declared.server }}"
+  register: preflight_lock
+
+- name: Install psycopg
+  ansible.builtin.include_role:
+    name: pg_local_cache.lifecycle.install
+    tasks_from: packages.yml
+  vars:
+    install_packages: "{{ preflight_lock.missing_packages }}"
+  when:
+    - preflight_lock.missing_packages | length > 0
+    - preflight_declared.variables.install_packages
+    - not ansible_check_mode
+
+- name: Finish an interrupted restart
+  ansible.builtin.include_role:
+    name: pg_local_cache.lifecycle.restart
+  vars:
+    restart_only_finish: true
+  when:
+    - preflight_lock.interrupted_restart
+    - preflight_goal != "tables"
+    - not ansible_check_mode
+
+- name: Observe the server and plan
+  pg_local_cache.lifecycle.plan:
+    server: "{{ preflight_declared.server }}"
+    goal: "{{ preflight_goal }}"
+    build: "{{ preflight_declared.build }}"
+    settings: "{{ preflight_declared.variables.settings }}"
+    tables: "{{ preflight_declared.variables.tables }}"
+    exclusive: "{{ preflight_declared.variables.tables_exclusive }}"
+    compiles_here: "{{ not (preflight_declared.variables.build_host or preflight_declared.variables.artifact_dir) }}"
+    pg_config: "{{ preflight_declared.variables.pg_config }}"
+    install_packages: "{{ preflight_declared.variables.install_packages }}"
+    restart: "{{ preflight_declared.variables.restart }}"
+    allow_pending_changes: "{{ preflight_declared.variables.allow_pending_changes }}"
+    allow_standbys: "{{ preflight_declared.variables.allow_standbys }}"
+    allow_low_memory: "{{ preflight_declared.variables.allow_low_memory }}"
+  register: preflight_plan
+
+- name: Show the plan
+  ansible.builtin.debug:
+    msg: "{{ preflight_plan.description }}"

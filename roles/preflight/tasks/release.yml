@@ -1,0 +1,6 @@
+---
+- name: Release the run lock
+  pg_local_cache.lifecycle.lock:
+    server: "{{ preflight_declared.server }}"
+    state: absent
+  when: preflight_lock is defined and preflight_lock is succeeded

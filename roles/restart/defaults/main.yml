@@ -1,0 +1,2 @@
+---
+restart_only_finish: false

@@ -1,0 +1,20 @@
+---
+- name: Restart PostgreSQL
+  pg_local_cache.lifecycle.restart:
+    server: "{{ preflight_declared.server }}"
+    only_finish: "{{ restart_only_finish }}"
+    long_transaction_seconds: "{{ preflight_declared.variables.long_transaction_seconds }}"
+    drain_timeout_seconds: "{{ preflight_declared.variables.drain_timeout_seconds }}"
+    interrupt_transactions: "{{ preflight_declared.variables.interrupt_transactions }}"
+    start_timeout_seconds: "{{ preflight_declared.variables.start_timeout_seconds }}"
+    pgbouncer:
+      port: "{{ preflight_declared.variables.pgbouncer_port }}"
+      host: "{{ preflight_declared.variables.pgbouncer_host }}"
+      user: "{{ preflight_declared.variables.pgbouncer_user }}"
+      password: "{{ pg_local_cache_pgbouncer_password | default(omit) }}"
+      databases: "{{ preflight_declared.variables.pgbouncer_databases }}"
+      timeout_seconds: "{{ preflight_declared.variables.pgbouncer_timeout_seconds }}"
+  # A primary and its standby are never down together.
+  throttle: 1
+  register: restart_result
+  when: restart_only_finish or 'restart' in preflight_plan.steps

@@ -1,0 +1,3 @@
+---
+# Whether the build and the settings in force must be the declared ones.
+verify_setup: true
