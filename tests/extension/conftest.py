@@ -1,0 +1,125 @@
+import re
+from contextlib import ExitStack, contextmanager
+
+import hypothesis
+import pytest
+
+from devtools.cluster import empty_cluster
+from devtools.machine import run, scratch_directory
+
+pytest.register_assert_rewrite("tests.extension.harness", "tests.extension.protocols")
+
+from tests.extension.harness import Server, wait_until  # noqa: E402
+
+hypothesis.settings.register_profile("no-shrinking", phases=[hypothesis.Phase.generate])
+
+SETTINGS = {
+    "shared_preload_libraries": "pg_local_cache",
+    "pg_local_cache.memory_budget_mb": 32,
+    "shared_buffers": "32MB",
+    "max_prepared_transactions": 16,
+    "fsync": "off",
+    # Its locks and transactions would come at moments that no test chose.
+    "autovacuum": "off",
+}
+
+# Crashes, failed assertions, sanitizers' reports and leaked resources, whichever test was running.
+TROUBLE = re.compile(
+    r"terminated by signal (?!9)|TRAP:|Sanitizer|runtime error:|WARNING: .*(leak|not closed|still)"
+)
+
+DROP_EVERYTHING = """
+    SELECT format('ROLLBACK PREPARED %L', gid) FROM pg_prepared_xacts
+    UNION ALL SELECT format('DROP SCHEMA %I CASCADE', nspname) FROM pg_namespace
+        WHERE nspname !~ '^(pg_|information_schema$|local_cache$)'
+    UNION ALL SELECT format('DROP OWNED BY %1$I; DROP ROLE %1$I', rolname) FROM pg_roles
+        WHERE rolname !~ '^(pg_|postgres$)'
+    UNION ALL SELECT 'CREATE SCHEMA public; GRANT ALL ON SCHEMA public TO PUBLIC'
+"""
+
+
+@pytest.fixture(autouse=True)
+def skip_on_older_servers(request, stock_installation):
+    for marker in request.node.iter_markers("since"):
+        if stock_installation.major < marker.args[0]:
+            pytest.skip(f"needs PostgreSQL {marker.args[0]}")
+
+
+@pytest.fixture(scope="session")
+def installation(stock_installation, pytestconfig):
+    with scratch_directory() as scratch:
+        private = stock_installation.private_copy(scratch / "postgresql")
+        private.install_extension(
+            *pytestconfig.option.make_argument, source=pytestconfig.option.extension_source
+        )
+        yield private
+
+
+@pytest.fixture(scope="session")
+def fresh_data_dir(installation):
+    """Copying a data directory is several times quicker than initdb."""
+    with empty_cluster(installation) as cluster:
+        cluster.initdb()
+        yield cluster.data_dir
+
+
+@pytest.fixture(scope="session")
+def running_server(installation, fresh_data_dir):
+    @contextmanager
+    def start(settings=None, *, create_extension=True):
+        with empty_cluster(installation) as cluster:
+            run("cp", "--archive", fresh_data_dir, cluster.data_dir)
+            cluster.configure(SETTINGS | (settings or {}))
+            cluster.start()
+            server = Server(cluster)
+            try:
+                if create_extension:
+                    server.session().run("CREATE EXTENSION pg_local_cache")
+                yield server
+            finally:
+                server.disconnect()
+            log = cluster.log_file.read_text(errors="replace")
+            assert [line for line in log.splitlines() if TROUBLE.search(line)] == []
+
+    return start
+
+
+@pytest.fixture
+def start_server(running_server):
+    """Starts servers of the test's own, for other settings or for a restart."""
+    with ExitStack() as stack:
+        yield lambda *settings, **options: stack.enter_context(running_server(*settings, **options))
+
+
+@pytest.fixture(scope="session")
+def shared_server(running_server):
+    with running_server() as server:
+        yield server
+
+
+@pytest.fixture
+def server(shared_server):
+    """A server with the extension and no tables."""
+    yield shared_server
+    shared_server.disconnect()
+    # One test that crashes the server should not fail those after it.
+    wait_until(shared_server.accepts_connections)
+    session = shared_server.session()
+    for (statement,) in session.run(DROP_EVERYTHING):
+        session.run(statement)
+
+
+@pytest.fixture
+def db(server):
+    return server.session()
+
+
+@pytest.fixture
+def other(server):
+    return server.session()
+
+
+@pytest.fixture
+def t(db):
+    """t(id int primary key, v text) holding alice and bobby, attached, with row 1 cached."""
+    db.create_t()

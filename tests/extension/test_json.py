@@ -1,0 +1,134 @@
+"""get and mget return what row_to_json would give this caller now."""
+
+import json
+
+import psycopg
+import pytest
+
+GET = "SELECT local_cache.get('things', 1)"
+ORACLE = "SELECT row_to_json(things)::text FROM things WHERE id = 1 OFFSET (SELECT 0)"
+
+
+def create_things(db, **columns):
+    """One row, with id 1 and a column for each expression."""
+    selected = ", ".join(f"{expression} AS {name}" for name, expression in columns.items())
+    db.run(f"CREATE TABLE things AS SELECT 1 AS id, {selected}; ALTER TABLE things ADD PRIMARY KEY (id)")
+    db.attach("things")
+
+
+def assert_current_json(session):
+    [(text,)] = session.cached(GET)
+    assert text == session.value(ORACLE)
+    assert session.hit("SELECT local_cache.mget('things', ARRAY[1])") == [([text],)]
+    return text
+
+
+@pytest.mark.parametrize(
+    ("setting", "expression"),
+    [
+        ("extra_float_digits = -14", "pi()"),
+        ("extra_float_digits = -14", "ARRAY[point(pi(), 1)]"),
+        ("TimeZone = 'Asia/Tokyo'", "timestamptz '2020-01-02 03:04+00'"),
+        ("DateStyle = 'German'", "daterange('2020-01-02', '2020-03-04')"),
+        ("IntervalStyle = 'iso_8601'", "interval '1 day 2 hours'"),
+        ("bytea_output = 'escape'", "'bytes'::bytea"),
+        ("search_path = 'public', 'information_schema'", "'information_schema.tables'::regclass"),
+    ],
+)
+def test_the_fillers_settings_do_not_reach_other_sessions(db, other, setting, expression):
+    create_things(db, v=expression)
+    other.run(f"SET {setting}")
+    assert assert_current_json(other) != assert_current_json(db)
+
+
+@pytest.mark.parametrize(
+    ("expression", "change"),
+    [
+        ("'sad'::mood", "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'"),
+        ("ARRAY['sad'::mood]", "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'"),
+        ("ROW(1, 2)::pair", "ALTER TYPE pair RENAME ATTRIBUTE a TO first"),
+        ("ROW(1, 2)::pair", "ALTER TYPE pair ADD ATTRIBUTE c int"),
+        ("ROW(1, 2)::pair", "ALTER TYPE pair DROP ATTRIBUTE a"),
+        ("'target'::regclass", "ALTER TABLE target RENAME TO renamed"),
+        ("7", "ALTER TABLE things RENAME v TO renamed"),
+        ("'sad'::mood", "CREATE CAST (mood AS json) WITH FUNCTION as_json"),
+    ],
+)
+def test_json_follows_the_catalog(db, other, expression, change):
+    db.run("""
+        CREATE TYPE mood AS ENUM ('sad'); CREATE TYPE pair AS (a int, b int); CREATE TABLE target ();
+        CREATE FUNCTION as_json(mood) RETURNS json LANGUAGE sql RETURN '[]'::json""")
+    create_things(db, v=expression)
+    before = assert_current_json(db)
+    other.run(change)
+    assert assert_current_json(db) != before
+
+
+def test_a_plain_select_never_runs_a_cast_to_json(db):
+    db.run("""
+        CREATE TYPE mood AS ENUM ('sad');
+        CREATE FUNCTION as_json(mood) RETURNS json LANGUAGE plpgsql AS $$ BEGIN RAISE 'cast ran'; END $$;
+        CREATE CAST (mood AS json) WITH FUNCTION as_json""")
+    create_things(db, v="'sad'::mood")
+    assert db.cached("SELECT * FROM things WHERE id = 1") == [(1, "sad")]
+    with pytest.raises(psycopg.errors.RaiseException, match="cast ran"):
+        db.run(GET)
+
+
+def test_awkward_values(db):
+    create_things(
+        db,
+        quoted=r"E'\"\\\n键'",
+        nothing="NULL::int",
+        not_a_number="'NaN'::numeric",
+        document="""'{"b": 1,  "a": [null]}'::json""",
+        matrix="'{{1,NULL},{3,4}}'::int[]",
+        compressed="repeat('ab', 2000)",
+    )
+    assert json.loads(assert_current_json(db))["quoted"] == '"\\\n键'
+
+
+@pytest.mark.usefixtures("t")
+def test_mget_keeps_positions_and_reads_its_own_writes(db):
+    query = "SELECT local_cache.mget('t', ARRAY[2, NULL, 1, 404, 2])::json[]"
+    alice, bobby = {"id": 1, "v": "alice"}, {"id": 2, "v": "bobby"}
+    assert db.read(query) == [([bobby, None, alice, None, bobby],)]
+    db.run("BEGIN; UPDATE t SET id = 404 WHERE id = 1")
+    assert db.uncached(query) == [([bobby, None, None, alice | {"id": 404}, bobby],)]
+
+
+@pytest.mark.usefixtures("t")
+@pytest.mark.parametrize("key", [1, "1"])
+def test_a_drivers_uncast_key_hits_whatever_sql_cache_says(db, key):
+    db.run("SET pg_local_cache.sql_cache = off")
+    assert db.hit("SELECT local_cache.get('t', %s)", [key]) == [('{"id":1,"v":"alice"}',)]
+
+
+def test_one_call_site_serves_several_tables(db):
+    db.create_t()
+    create_things(db, n="7")
+    query = "SELECT local_cache.get(name, 1) FROM unnest('{t,things,t}'::regclass[]) name"
+    assert db.cached(query) == [('{"id":1,"v":"alice"}',), ('{"id":1,"n":7}',), ('{"id":1,"v":"alice"}',)]
+
+
+def test_a_key_longer_than_the_column_is_not_cut_to_fit(db):
+    db.run(
+        "CREATE TABLE codes (a varchar(3), b int, PRIMARY KEY (a, b)); INSERT INTO codes VALUES ('abc', 1)"
+    )
+    db.attach("codes")
+    query = "SELECT local_cache.mget('codes', '{{abc,1},{\"abc  \",1},{abcd,1}}'::text[])"
+    assert db.read(query) == [(['{"a":"abc","b":1}', None, None],)]
+
+
+def test_a_cached_row_expires_for_get_but_not_for_select(db):
+    create_things(db, expires_at="NULL::timestamptz")
+    db.run("SELECT local_cache.attach_table('things', expiry_column => 'expires_at')")
+    assert_current_json(db)
+    # A transaction's now() stands still, so this one is before the expiry for as long as it lasts.
+    early = db.server.session()
+    early.run("BEGIN")
+    db.run("UPDATE things SET expires_at = now()")
+    assert_current_json(early)
+    assert db.hit(GET) == [(None,)]
+    assert db.hit("SELECT local_cache.mget('things', ARRAY[1])") == [([None],)]
+    assert db.hit("SELECT id FROM things WHERE id = 1") == [(1,)]
