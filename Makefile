@@ -4,7 +4,7 @@ PYTHON ?= python3
 APT_GET = $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -qq
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo scenario scenarios lint
+.PHONY: demo mutations scenario scenarios lint
 
 $(VENV)/requirements.done $(VENV)/requirements-dev.done: $(VENV)/%.done: %.txt requirements.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --requirement $<
@@ -24,6 +24,9 @@ demo: $(VENV)/requirements.done
 # VM=1 boots virtual machines instead of containers.
 scenario scenarios: $(VENV)/requirements-dev.done
 	$(BIN)/python -m devtools.scenarios $(if $(filter scenario,$@),$(or $(NAME),default)) $(if $(filter 1,$(VM)),--vm)
+
+mutations: $(VENV)/requirements-dev.done
+	$(BIN)/python -m devtools.mutations
 
 lint: $(VENV)/requirements-dev.done
 	$(BIN)/ruff check
