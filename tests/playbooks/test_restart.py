@@ -1,0 +1,148 @@
+"""The restart: what it waits for, what it keeps, and what happens when it goes wrong."""
+
+import json
+import os
+import signal
+
+import psycopg
+import pytest
+
+from devtools.machine import run
+from plugins.module_utils.postmaster import Postmaster
+from tests.playbooks.harness import FAILS_TO_START, HeldShutdown, eventually
+
+IMPATIENT = {"long_transaction_seconds": 0, "drain_timeout_seconds": 1}
+
+
+@pytest.mark.parametrize("collector", ["off", "on"])
+def test_a_pg_ctl_server_keeps_its_options_environment_limits_and_log(new_host, collector):
+    host = new_host({"logging_collector": collector})
+    cluster = host.cluster
+    cluster.pg_ctl("stop")
+    run(
+        *("env", f"--chdir={cluster.socket_dir}", "NEEDED=a b", "prlimit", "--nofile=777:888"),
+        *(cluster.installation.bindir / "pg_ctl", "start", "-D", "data", "--log", "other.log"),
+        "--options=-c work_mem=7MB -c 'cluster_name=a \"b\" $c'",
+        as_server=True,
+    )
+    before = Postmaster.of(cluster.data_dir)
+    launch = before.launch()
+    host.stage()
+    host.module("restart")
+    after = Postmaster.of(cluster.data_dir)
+    assert after.pid != before.pid
+    assert after.launch() == launch
+    assert launch.environment["NEEDED"] == "a b"
+    assert "777" in (after.proc / "limits").read_text()
+    assert (host.setting("work_mem"), host.setting("cluster_name")) == ("7MB", 'a "b" $c')
+    assert after.stderr_name() == str(cluster.socket_dir / "other.log")
+    assert not host.module("restart")["changed"]
+
+
+def test_it_checkpoints_first_and_shuts_down_cleanly(new_host):
+    host = new_host({"log_checkpoints": "on"})
+    host.stage()
+    with host.cluster.connect():
+        outage = host.module("restart")["outage_seconds"]
+    log = host.cluster.log_file.read_text()
+    assert log.index("checkpoint complete") < log.index("received fast shutdown request")
+    assert "not properly shut down" not in log
+    assert 0 < outage < 30
+
+
+def test_a_long_transaction_is_waited_for_but_not_for_ever(host):
+    host.stage()
+    with host.cluster.connect("app", autocommit=False, application_name="report") as connection:
+        connection.execute("UPDATE items SET v = 'secret' WHERE id = 1")
+        refusal = host.refusal("restart", **IMPATIENT)
+        assert "a transaction open for" in refusal
+        assert "'report'" in refusal
+        assert "secret" not in refusal
+
+        checkpoints = host.sql("SELECT checkpoint_lsn FROM pg_control_checkpoint()")
+        with host.start_module("restart", long_transaction_seconds=0) as waiting:
+            eventually(lambda: host.sql("SELECT checkpoint_lsn FROM pg_control_checkpoint()") != checkpoints)
+            assert host.starts == 1
+            connection.commit()
+            assert json.load(waiting.stdout)["outage_seconds"]
+    assert host.sql("SELECT v FROM items WHERE id = 1") == "secret"
+
+
+def test_a_running_backup_is_interrupted_only_with_consent(host):
+    host.stage()
+    old = host.cluster.installation.major == 14
+    connection = host.cluster.connect()
+    connection.execute(
+        "SELECT pg_start_backup('b', true, false)" if old else "SELECT pg_backup_start('b', true)"
+    )
+    assert "would still interrupt a backup" in host.refusal("restart", drain_timeout_seconds=0)
+    result = host.module("restart", drain_timeout_seconds=0, interrupt_transactions=True)
+    assert "The restart interrupted a backup" in result["summary"][-1]
+    with pytest.raises(psycopg.OperationalError):
+        connection.execute("SELECT 1")
+
+
+def test_a_first_start_that_fails_is_undone(host):
+    before = host.configuration
+    outcome = host.controller(source_dir=host.builds.faulty(FAILS_TO_START).source).attempt("rollout.yml")
+    assert not outcome.succeeded
+    assert outcome.says("The previous library and settings were restored")
+    assert outcome.says("FATAL: refusing to start")
+    assert (host.configuration, host.setting("shared_preload_libraries")) == (before, "")
+    host.roll_out()
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [(FAILS_TO_START, "The server did not start"), ("", "came back unhealthy")]
+)
+def test_a_bad_upgrade_is_undone(host, fault, words):
+    host.roll_out(memory_budget_mb=32)
+    before = host.snapshot()
+    # Staged twice: what comes back is what ran, not what was on disk last.
+    host.stage(host.builds.faulty("(void) 0;"), memory_budget_mb=48)
+    host.stage(host.builds.faulty(fault), memory_budget_mb=64, cache_entries=5)
+    refusal = host.refusal("restart")
+    assert words in refusal
+    assert "restored, and the server is running again" in refusal
+    assert host.snapshot() | {"state": None} == before | {"state": None}
+    assert host.module("health", build=host.builds.current.id, settings={"memory_budget_mb": 32})["hit_table"]
+
+
+def test_a_slow_start_is_never_restarted_again(host):
+    gate = host.cluster.socket_dir / "gate"
+    waits = 'while (!is_rehearsal && access(psprintf("%s/../gate", DataDir), F_OK)) pg_usleep(10000);'
+    host.stage(host.builds.faulty(waits))
+    assert "was left to finish its recovery" in host.refusal("restart", start_timeout_seconds=1)
+    starting = host.cluster.postmaster_pid
+    assert "was left to finish its recovery" in host.refusal(
+        "restart", only_finish=True, start_timeout_seconds=1
+    )
+    gate.touch()
+    host.module("restart", only_finish=True)
+    assert host.cluster.postmaster_pid == starting
+
+
+def test_the_restart_and_its_undoing_outlive_the_module(host):
+    before = host.configuration
+    host.stage(host.builds.faulty(FAILS_TO_START))
+    held = HeldShutdown(host)
+    held.kill_module()
+    held.release()
+    eventually(lambda: host.cluster.log_file.read_text().count("ready to accept connections") == 2)
+    assert (host.configuration, host.setting("shared_preload_libraries")) == (before, "")
+
+
+@pytest.mark.parametrize("playbook", ["rollout.yml", "rollback.yml"])
+def test_a_restart_whose_job_was_killed_is_finished_by_the_next_run(host, playbook):
+    untouched = host.snapshot()
+    host.stage()
+    held = HeldShutdown(host)
+    held.kill_module()
+    os.kill(held.job(), signal.SIGKILL)
+    held.release()
+    assert "An interrupted restart left the server down" in host.plan_refusal()
+    host.controller().run(playbook)
+    if playbook == "rollout.yml":
+        assert (host.attached, host.starts) == (["items"], 2)
+    else:
+        assert host.snapshot() == untouched
