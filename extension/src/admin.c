@@ -120,7 +120,10 @@ assess(Relation relation, const Request *request)
 
 	outcome.options = request->options ? *request->options : attachment->options;
 	outcome.changed = !is_in_order(attachment, &outcome.options);
-	outcome.problem = table_problem(relation);
+	/* The owner may have changed while this waited for a lock. */
+	outcome.problem = ownership_problem(request->relid);
+	if (!outcome.problem)
+		outcome.problem = table_problem(relation);
 	if (!outcome.problem)
 		outcome.problem = primary_key_problem(relation, &outcome.key, &index);
 	if (!outcome.problem)
@@ -277,6 +280,7 @@ pg_local_cache_detach_table(PG_FUNCTION_ARGS)
 
 	PreventCommandIfReadOnly("detach_table()");
 	LockRelationOid(relid, AccessExclusiveLock);
+	require_owner("detach", relid);
 
 	Attachment *attachment = attachment_of(relid);
 

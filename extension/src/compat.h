@@ -7,6 +7,7 @@
 #include "access/genam.h"
 #include "access/transam.h"
 #include "catalog/pg_class.h"
+#include "executor/executor.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "nodes/plannodes.h"
@@ -49,6 +50,7 @@
 /* Its parameter is declared as a function of (), which C23 reads as (void). */
 #define expression_tree_walker(node, walker, context)                                              \
 	expression_tree_walker(node, (void *) (walker), context)
+#define object_aclcheck(catalog, schema, role, mode) pg_namespace_aclcheck(schema, role, mode)
 #define object_ownercheck(catalog, relid, role) pg_class_ownercheck(relid, role)
 #endif
 
@@ -63,6 +65,14 @@
 #define expand_generated_columns_in_expr(node, rel, rt_index) (node)
 #define index_beginscan(heap, index, snapshot, instrument, keys, orderbys)                         \
 	index_beginscan(heap, index, snapshot, keys, orderbys)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count
+#define EXECUTOR_RUN_ARGUMENTS query, direction, count
+#else
+#define EXECUTOR_RUN_PARAMETERS QueryDesc *query, ScanDirection direction, uint64 count, bool once
+#define EXECUTOR_RUN_ARGUMENTS query, direction, count, once
 #endif
 
 /* 15 moved shared memory requests from _PG_init to a hook. */
@@ -118,6 +128,22 @@ adopt_range_table(PlannedStmt *statement, CustomScan *scan, const Query *query)
 #endif
 #if PG_VERSION_NUM >= 180000
 	statement->unprunableRelids = scan->custom_relids;
+#endif
+}
+
+static inline void
+check_and_open_range_table(EState *estate, PlannedStmt *statement)
+{
+#if PG_VERSION_NUM >= 180000
+	ExecCheckPermissions(statement->rtable, statement->permInfos, true);
+	ExecInitRangeTable(estate, statement->rtable, statement->permInfos,
+					   statement->unprunableRelids);
+#elif PG_VERSION_NUM >= 160000
+	ExecCheckPermissions(statement->rtable, statement->permInfos, true);
+	ExecInitRangeTable(estate, statement->rtable, statement->permInfos);
+#else
+	ExecCheckRTPerms(statement->rtable, true);
+	ExecInitRangeTable(estate, statement->rtable);
 #endif
 }
 

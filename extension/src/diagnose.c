@@ -132,7 +132,7 @@ query_problem(char *source)
 		return server_problem();
 	if (!settings.sql_cache)
 		return "pg_local_cache.sql_cache is off";
-	return recognize(llast(pg_rewrite_query(query)), 0, &keyed);
+	return recognize(llast(pg_rewrite_query(query)), 0, NULL, &keyed);
 }
 
 SQL_FUNCTION(pg_local_cache_explain);

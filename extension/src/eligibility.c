@@ -12,6 +12,7 @@
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_type.h"
 #include "commands/extension.h"
+#include "common/hashfn.h"
 #include "parser/parse_relation.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -142,6 +143,8 @@ index_problem(Relation relation, HeapTuple index_row, TupleDesc catalog, Primary
 	}
 
 	key->column_count = form->indnkeyatts;
+	key->signature =
+		hash_bytes((unsigned char *) key->columns, key->column_count * sizeof(KeyColumn));
 	*index = (KeyIndex){
 		.oid = form->indexrelid,
 		.xmin = widen_xid(HeapTupleHeaderGetXmin(index_row->t_data)),

@@ -7,6 +7,7 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "catalog/objectaddress.h"
+#include "catalog/pg_namespace.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "utils/array.h"
@@ -44,6 +45,11 @@ static Relation
 open_for_select(Oid relid)
 {
 	Relation relation = table_open(relid, AccessShareLock);
+	Oid schema = RelationGetNamespace(relation);
+
+	/* A regclass can be given by number, which no name lookup has checked. */
+	if (object_aclcheck(NamespaceRelationId, schema, GetUserId(), ACL_USAGE) != ACLCHECK_OK)
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_SCHEMA, get_namespace_name(schema));
 
 	if (pg_class_aclcheck(relid, GetUserId(), ACL_SELECT) != ACLCHECK_OK &&
 		pg_attribute_aclcheck_all(relid, GetUserId(), ACL_SELECT, ACLMASK_ALL) != ACLCHECK_OK)
@@ -206,6 +212,19 @@ check_key_width(Reader *reader, int width)
 						key->column_count, width));
 }
 
+static Oid
+key_argument_type(FunctionCallInfo fcinfo)
+{
+	Oid type = get_fn_expr_argtype(fcinfo->flinfo, 1);
+
+	/* The protocol's fast-path call does not say. */
+	if (!OidIsValid(type))
+		ereport(ERROR, errcode(ERRCODE_INDETERMINATE_DATATYPE),
+				errmsg("could not determine the type of the key"),
+				errhint("Call the function from a query."));
+	return type;
+}
+
 /* A driver that leaves types unknown sends an array as the text of its literal. */
 static ArrayType *
 array_argument(Datum argument, Oid type)
@@ -223,7 +242,7 @@ pg_local_cache_get(PG_FUNCTION_ARGS)
 	Reader reader;
 	Datum argument = PG_GETARG_DATUM(1);
 	bool is_null = false;
-	Keys keys = {get_fn_expr_argtype(fcinfo->flinfo, 1), &argument, &is_null, 1};
+	Keys keys = {key_argument_type(fcinfo), &argument, &is_null, 1};
 
 	reader_begin(&reader, PG_GETARG_OID(0));
 	if (keys.type == TEXTOID
@@ -246,7 +265,7 @@ Datum
 pg_local_cache_mget(PG_FUNCTION_ARGS)
 {
 	Reader reader;
-	ArrayType *array = array_argument(PG_GETARG_DATUM(1), get_fn_expr_argtype(fcinfo->flinfo, 1));
+	ArrayType *array = array_argument(PG_GETARG_DATUM(1), key_argument_type(fcinfo));
 	int count = ARR_NDIM(array) > 0 ? ARR_DIMS(array)[0] : 0;
 
 	reader_begin(&reader, PG_GETARG_OID(0));

@@ -251,15 +251,14 @@ on_transaction_event(XactEvent event, void *unused)
 	committing = true;
 }
 
-/* Table OIDs mean nothing once the database is dropped, or another has taken its name. */
+/* Table OIDs mean nothing once the database is dropped, renamed, or made anew with its OID. */
 static void
 on_object_access(ObjectAccessType access, Oid catalog, Oid object, int part, void *argument)
 {
 	if (previous_object_access_hook)
 		previous_object_access_hook(access, catalog, object, part, argument);
 
-	if (catalog == DatabaseRelationId && (access == OAT_DROP || access == OAT_POST_ALTER) &&
-		object == table_states_database())
+	if (catalog == DatabaseRelationId && object == table_states_database())
 		table_states_release_all();
 }
 

@@ -37,6 +37,7 @@ typedef struct PrimaryKey
 {
 	Oid relid;
 	int column_count;
+	uint32 signature; /* a hash of the columns */
 	KeyColumn columns[MAX_KEY_COLUMNS];
 } PrimaryKey;
 

@@ -9,6 +9,7 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "storage/bufmgr.h"
+#include "storage/lmgr.h"
 #include "utils/array.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -57,6 +58,11 @@ lookup_begin(Lookup *lookup, Relation relation, Snapshot snapshot)
 	lookup->space.epoch = usable_epoch(lookup);
 	lookup->space.table = lookup->mapping.table;
 	lookup->space.shape = lookup->mapping.shape;
+
+	/* Or a REINDEX could slip in after a hit, and deadlock with a later miss of this transaction.
+	 */
+	if (lookup_uses_cache(lookup) && IsTransactionBlock())
+		LockRelationOid(lookup->mapping.index.oid, AccessShareLock);
 }
 
 bool

@@ -53,18 +53,24 @@ mapping_install_hooks(void)
 	CacheRegisterRelcacheCallback(forget_mappings, (Datum) 0);
 }
 
-/* A database cannot be renamed while anyone is connected to it, so once is enough. */
+/* Only replay can rename a database under its sessions, so after recovery once is enough. */
 bool
 database_is_served(void)
 {
-	static bool known, served;
+	static bool settled, served;
 
-	if (unlikely(!known))
-	{
-		served = shared_memory_exists() && OidIsValid(MyDatabaseId) &&
-				 strcmp(get_database_name(MyDatabaseId), settings.database) == 0;
-		known = true;
-	}
+	if (likely(settled) || !shared_memory_exists() || !OidIsValid(MyDatabaseId))
+		return served;
+
+	bool in_recovery = RecoveryInProgress();
+
+	if (!in_recovery)
+		AcceptInvalidationMessages();
+
+	char *name = get_database_name(MyDatabaseId);
+
+	served = name && strcmp(name, settings.database) == 0;
+	settled = !in_recovery;
 	return served;
 }
 

@@ -29,6 +29,6 @@ _PG_init(void)
 	shared_memory_install_hooks();
 	mapping_install_hooks();
 	invalidation_install_hooks();
-	trigger_install_hooks();
+	executor_install_hooks();
 	planner_install_hooks();
 }

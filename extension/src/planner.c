@@ -42,7 +42,7 @@ make_statement(Query *query, const KeyedQuery *keyed)
 	PlannedStmt *statement = makeNode(PlannedStmt);
 	ScanSpec spec = keyed->scan;
 
-	if (keyed->needs_sort)
+	if (keyed->needs_limit)
 		spec.limit = spec.offset = NULL;
 
 	CustomScan *scan = scan_make(&spec, keyed->targets, keyed->filters);
@@ -57,7 +57,7 @@ make_statement(Query *query, const KeyedQuery *keyed)
 	}
 	if (keyed->needs_sort)
 		plan = stack((Plan *) make_sort_from_sortclauses(query->sortClause, plan), plan);
-	if (keyed->needs_sort && (keyed->scan.limit || keyed->scan.offset))
+	if (keyed->needs_limit)
 		plan = stack((Plan *) make_limit(plan, keyed->scan.offset, keyed->scan.limit,
 										 LIMIT_OPTION_COUNT, 0, NULL, NULL, NULL),
 					 plan);
@@ -96,7 +96,7 @@ plan_query(Query *query, const char *source, int cursor_options, ParamListInfo p
 	KeyedQuery keyed;
 
 	if (!settings.sql_cache || !settings.enabled || !database_is_served() ||
-		recognize(query, cursor_options, &keyed) != NULL)
+		recognize(query, cursor_options, parameters, &keyed) != NULL)
 		return (previous_planner ? previous_planner : standard_planner)(query, source,
 																		cursor_options, parameters);
 	if (!previous_planner)

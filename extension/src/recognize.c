@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xlog.h"
 #include "catalog/pg_type.h"
@@ -13,7 +14,9 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
+#include "optimizer/planmain.h"
 #include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/typcache.h"
 
@@ -25,6 +28,7 @@ typedef struct Recognizer
 {
 	Relation relation;
 	Mapping mapping;
+	ParamListInfo parameters;
 	KeyedQuery *keyed;
 	Node *values[MAX_KEY_COLUMNS];
 	List *other_conditions;
@@ -160,6 +164,10 @@ bind_key(Recognizer *self, Node *conditions)
 {
 	ListCell *cell;
 
+	memset(self->values, 0, sizeof(self->values));
+	self->other_conditions = NIL;
+	self->keyed->scan.batch_column = NO_BATCH;
+
 	split_conditions(self, conditions);
 	foreach (cell, self->other_conditions)
 		if (IsA(lfirst(cell), ScalarArrayOpExpr) && bind_batch(self, lfirst(cell)))
@@ -182,8 +190,7 @@ inspect(Node *node, Recognizer *self)
 		AttrNumber attnum = ((Var *) node)->varattno;
 		int *needed = &self->keyed->scan.columns_needed;
 
-		*needed =
-			Max(*needed, attnum == 0 ? RelationGetNumberOfAttributes(self->relation) : attnum);
+		*needed = Max(*needed, attnum == 0 ? MaxHeapAttributeNumber : attnum);
 		if (attnum < 0)
 			self->problem = "it uses a system column";
 		return attnum < 0;
@@ -217,44 +224,65 @@ is_trivial(Recognizer *self, Node *node)
 	}
 }
 
+/*
+ * expression_planner_with_deps, but knowing the parameters' values as the standard planner would:
+ * a query may count on one to spare another part of it from being evaluated.
+ */
+static Node *
+simplify(Recognizer *self, Node *node)
+{
+	KeyedQuery *keyed = self->keyed;
+	PlannerGlobal global = {
+		.type = T_PlannerGlobal,
+		.boundParams = self->parameters,
+		.relationOids = keyed->relation_oids,
+		.invalItems = keyed->invalidation_items,
+	};
+	PlannerInfo root = {.type = T_PlannerInfo, .glob = &global};
+
+	node = eval_const_expressions(&root, expand_generated_columns_in_expr(node, self->relation, 1));
+	fix_opfuncids(node);
+	extract_query_dependencies_walker(node, &root);
+	keyed->relation_oids = global.relationOids;
+	keyed->invalidation_items = global.invalItems;
+
+	if (contain_volatile_functions(node))
+		self->problem = "it calls a volatile function";
+	return node;
+}
+
 /* Do to an expression what the standard planner would, and check what that leaves. */
 static Node *
 prepare(Recognizer *self, Node *node)
 {
-	KeyedQuery *keyed = self->keyed;
-
 	if (!node || self->problem)
 		return node;
-
 	if (!is_trivial(self, node))
-	{
-		List *relation_oids, *invalidation_items;
-
-		node = expand_generated_columns_in_expr(node, self->relation, 1);
-		node = (Node *) expression_planner_with_deps((Expr *) node, &relation_oids,
-													 &invalidation_items);
-		keyed->relation_oids = list_concat(keyed->relation_oids, relation_oids);
-		keyed->invalidation_items = list_concat(keyed->invalidation_items, invalidation_items);
-		if (contain_volatile_functions(node))
-			self->problem = "it calls a volatile function";
-	}
+		node = simplify(self, node);
 	inspect(node, self);
 	return node;
 }
 
-/* An IN list stays a list: building an array only to take it apart costs more than the lookups. */
+/*
+ * A key column's value as the scan takes it, or NULL if it needs simplifying. An IN list stays a
+ * list: building an array only to take it apart costs more than the lookups.
+ */
 static Node *
-prepare_batch(Recognizer *self, Node *array)
+plain_value(Recognizer *self, Node *value)
 {
 	List *elements = NIL;
 	ListCell *cell;
 
-	if (!IsA(array, ArrayExpr) || ((ArrayExpr *) array)->multidims ||
-		!((ArrayExpr *) array)->elements)
-		return prepare(self, array);
+	value = without_widening(value);
+	if (!IsA(value, ArrayExpr) || ((ArrayExpr *) value)->multidims)
+		return is_trivial(self, value) ? value : NULL;
 
-	foreach (cell, ((ArrayExpr *) array)->elements)
-		elements = lappend(elements, prepare(self, without_widening(lfirst(cell))));
+	foreach (cell, ((ArrayExpr *) value)->elements)
+	{
+		elements = lappend(elements, without_widening(lfirst(cell)));
+		if (!is_trivial(self, llast(elements)))
+			return NULL;
+	}
 	return (Node *) elements;
 }
 
@@ -267,37 +295,92 @@ cost_per_row(Node *condition)
 	return cost.per_tuple;
 }
 
-/* PostgreSQL tests cheap conditions first, and queries rely on one guarding a dearer one. */
-static List *
-insert_by_cost(List *conditions, Node *condition)
+static bool
+is_equality(Node *condition)
 {
-	int position = list_length(conditions);
+	return is_opclause(condition) && list_length(((OpExpr *) condition)->args) == 2 &&
+		   op_mergejoinable(((OpExpr *) condition)->opno, exprType(get_leftop(condition)));
+}
 
-	while (position > 0 &&
-		   cost_per_row(list_nth(conditions, position - 1)) > cost_per_row(condition))
-		position--;
-	return list_insert_nth(conditions, position, condition);
+/*
+ * PostgreSQL tests cheap conditions first, and among equally dear ones equalities last. Queries
+ * rely on that order when one condition guards another.
+ */
+static bool
+is_tested_before(Node *condition, Node *earlier)
+{
+	Cost difference = cost_per_row(condition) - cost_per_row(earlier);
+
+	return difference < 0 || (difference == 0 && is_equality(earlier) && !is_equality(condition));
 }
 
 static void
-prepare_conditions(Recognizer *self)
+add_condition(KeyedQuery *keyed, Node *condition)
 {
-	KeyedQuery *keyed = self->keyed;
+	int position = list_length(keyed->filters);
+
+	if (!contain_var_clause(condition))
+	{
+		keyed->gates = lappend(keyed->gates, condition);
+		return;
+	}
+	while (position > 0 && is_tested_before(condition, list_nth(keyed->filters, position - 1)))
+		position--;
+	keyed->filters = list_insert_nth(keyed->filters, position, condition);
+}
+
+/*
+ * Make the scan's key values, filters and gates of a WHERE clause that binds the key. Conditions
+ * are simplified together, so that a constant false spares those after it, but plain key values
+ * cannot fail and are left out. False if simplifying has unbound the key.
+ */
+static bool
+prepare_conditions(Recognizer *self, Node *where)
+{
+	ScanSpec *scan = &self->keyed->scan;
+	int column_count = self->mapping.key.column_count;
+	List *conditions = self->other_conditions;
 	ListCell *cell;
 
-	if (!self->other_conditions)
-		return;
+	for (int i = 0; i < column_count; i++)
+		scan->values = lappend(scan->values, plain_value(self, self->values[i]));
 
-	/* As a whole, so that a constant false spares the others from being folded. */
-	Node *conditions = prepare(self, (Node *) make_ands_explicit(self->other_conditions));
+	if (list_member_ptr(scan->values, NULL))
+	{
+		if (!bind_key(self, (Node *) canonicalize_qual((Expr *) prepare(self, where), false)))
+			return false;
+		scan->values = NIL;
+		for (int i = 0; i < column_count; i++)
+			scan->values = lappend(scan->values, without_widening(self->values[i]));
+		conditions = self->other_conditions;
+	}
+	else if (conditions)
+		conditions = make_ands_implicit(canonicalize_qual(
+			(Expr *) prepare(self, (Node *) make_ands_explicit(conditions)), false));
 
-	if (self->problem)
-		return;
-	foreach (cell, make_ands_implicit(canonicalize_qual((Expr *) conditions, false)))
-		if (contain_var_clause(lfirst(cell)))
-			keyed->filters = insert_by_cost(keyed->filters, lfirst(cell));
-		else
-			keyed->gates = lappend(keyed->gates, lfirst(cell));
+	foreach (cell, conditions)
+		add_condition(self->keyed, lfirst(cell));
+	return true;
+}
+
+/* PostgreSQL does not sort by what a filter holds constant, and WHERE CURRENT OF can tell. */
+static bool
+sorts_by_a_constant(const KeyedQuery *keyed, Query *query)
+{
+	ListCell *clause, *filter;
+
+	foreach (clause, query->sortClause)
+	{
+		Node *sorted =
+			without_relabeling(get_sortgroupclause_expr(lfirst(clause), query->targetList));
+
+		foreach (filter, keyed->filters)
+			if (is_equality(lfirst(filter)) &&
+				(equal(sorted, without_relabeling(get_leftop(lfirst(filter)))) ||
+				 equal(sorted, without_relabeling(get_rightop(lfirst(filter))))))
+				return true;
+	}
+	return false;
 }
 
 /* Whether reading the index in one direction gives the order asked for. Sets that direction. */
@@ -380,25 +463,27 @@ recognize_on_table(Recognizer *self, Query *query)
 	if (!RelationIsPermanent(self->relation) && RecoveryInProgress())
 		return "an unlogged table cannot be read during recovery";
 
-	for (int i = 0; i < self->mapping.key.column_count; i++)
-		scan->values =
-			lappend(scan->values, i == scan->batch_column
-									  ? prepare_batch(self, self->values[i])
-									  : prepare(self, without_widening(self->values[i])));
-	prepare_conditions(self);
+	if (!prepare_conditions(self, query->jointree->quals))
+		return self->problem ? self->problem : "its WHERE clause can never be true";
 
-	/* A Limit node, which a Sort needs above it, takes only bigint. */
 	keyed->needs_sort = !index_gives_order(self, query);
+	if (keyed->needs_sort && sorts_by_a_constant(keyed, query))
+		return "it sorts by a column that it compares by =";
+
+	/* A Limit node takes only bigint. */
+	keyed->needs_limit =
+		(keyed->needs_sort || keyed->gates) && (query->limitCount || query->limitOffset);
 	scan->limit =
-		prepare(self, keyed->needs_sort ? query->limitCount : without_widening(query->limitCount));
-	scan->offset = prepare(self, keyed->needs_sort ? query->limitOffset
-												   : without_widening(query->limitOffset));
+		prepare(self, keyed->needs_limit ? query->limitCount : without_widening(query->limitCount));
+	scan->offset = prepare(self, keyed->needs_limit ? query->limitOffset
+													: without_widening(query->limitOffset));
+	scan->key_signature = self->mapping.key.signature;
 	prepare_targets(self, query);
 	return self->problem;
 }
 
 const char *
-recognize(Query *query, int cursor_options, KeyedQuery *keyed)
+recognize(Query *query, int cursor_options, ParamListInfo parameters, KeyedQuery *keyed)
 {
 	const char *problem = shape_problem(query, cursor_options);
 
@@ -407,9 +492,10 @@ recognize(Query *query, int cursor_options, KeyedQuery *keyed)
 
 	Oid relid = linitial_node(RangeTblEntry, query->rtable)->relid;
 	/* The parser or the plan cache has locked it. */
-	Recognizer self = {.relation = table_open(relid, NoLock), .keyed = keyed};
+	Recognizer self = {
+		.relation = table_open(relid, NoLock), .parameters = parameters, .keyed = keyed};
 
-	*keyed = (KeyedQuery){.relid = relid, .scan.batch_column = NO_BATCH};
+	*keyed = (KeyedQuery){.relid = relid};
 	problem = recognize_on_table(&self, query);
 	table_close(self.relation, NoLock);
 	return problem;

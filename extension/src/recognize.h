@@ -4,6 +4,7 @@
 #ifndef LOCAL_CACHE_RECOGNIZE_H
 #define LOCAL_CACHE_RECOGNIZE_H
 
+#include "nodes/params.h"
 #include "nodes/parsenodes.h"
 
 #include "scan.h"
@@ -14,9 +15,10 @@ typedef struct KeyedQuery
 	Oid relid;
 	ScanSpec scan;
 	List *targets;
-	List *filters;	 /* the other conditions on the row, cheapest first */
-	List *gates;	 /* conditions that do not look at the row */
-	bool needs_sort; /* the order of the index is not the order asked for */
+	List *filters;	  /* the other conditions on the row, cheapest first */
+	List *gates;	  /* conditions that do not look at the row */
+	bool needs_sort;  /* the order of the index is not the order asked for */
+	bool needs_limit; /* LIMIT and OFFSET apply above a sort or a gate, not in the scan */
 
 	/* What the plan depends on, beside the table. */
 	List *relation_oids;
@@ -24,6 +26,7 @@ typedef struct KeyedQuery
 } KeyedQuery;
 
 /* NULL, or why PostgreSQL must plan the query. Leaves the query as it was. */
-extern const char *recognize(Query *query, int cursor_options, KeyedQuery *keyed);
+extern const char *recognize(Query *query, int cursor_options, ParamListInfo parameters,
+							 KeyedQuery *keyed);
 
 #endif

@@ -34,6 +34,7 @@ typedef struct KeyScan
 {
 	CustomScanState node;
 	ScanSpec spec;
+	AttrNumber *output_columns; /* set when picking these replaces the projection */
 	Phase phase;
 	bool began_lookup;
 	Lookup lookup;
@@ -195,8 +196,11 @@ start(KeyScan *scan)
 	if (!scan->began_lookup)
 		lookup_begin(lookup, scan->node.ss.ss_currentRelation, scan->node.ss.ps.state->es_snapshot);
 	scan->began_lookup = true;
-	if (lookup->mapping.key.column_count != list_length(scan->spec.values))
-		elog(ERROR, "the primary key changed under a running query");
+	/* Before 18 a SQL function plans all its statements first, and one may alter the table. */
+	if (lookup->mapping.key.signature != scan->spec.key_signature)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the primary key of \"%s\" changed after this query was planned",
+					   RelationGetRelationName(lookup->relation)));
 
 	if (!lookup_uses_cache(lookup) || scan->key_count > MAX_BATCH_KEYS)
 		return PHASE_OPEN_TABLE;
@@ -243,27 +247,44 @@ next_row(KeyScan *scan)
 	return row;
 }
 
+/* Fill a virtual slot with those columns of the row, or without any given with its first ones. */
+static TupleTableSlot *
+pick_columns(TupleTableSlot *slot, TupleTableSlot *row, const AttrNumber *attnums, int count)
+{
+	ExecClearTuple(slot);
+	for (int i = 0; i < count; i++)
+	{
+		int source = attnums ? attnums[i] - 1 : i;
+
+		slot->tts_values[i] = row->tts_values[source];
+		slot->tts_isnull[i] = row->tts_isnull[source];
+	}
+	/* For WHERE CURRENT OF. */
+	slot->tts_tid = row->tts_tid;
+	slot->tts_tableOid = row->tts_tableOid;
+	return ExecStoreVirtualTuple(slot);
+}
+
 /* The scan slot is virtual, the only kind that a custom scan can have before 16. */
 static TupleTableSlot *
 fetch(ScanState *state)
 {
 	KeyScan *scan = (KeyScan *) state;
-	TupleTableSlot *slot = ExecClearTuple(state->ss_ScanTupleSlot);
 	/* ExecScan resets this context before each row, so memory does not grow with the batch. */
 	MemoryContext caller = MemoryContextSwitchTo(state->ps.ps_ExprContext->ecxt_per_tuple_memory);
 	TupleTableSlot *row = next_row(scan);
 
 	MemoryContextSwitchTo(caller);
 	if (!row)
-		return slot;
+		return ExecClearTuple(state->ss_ScanTupleSlot);
 
-	slot_getsomeattrs(row, scan->spec.columns_needed);
-	memcpy(slot->tts_values, row->tts_values, scan->spec.columns_needed * sizeof(Datum));
-	memcpy(slot->tts_isnull, row->tts_isnull, scan->spec.columns_needed * sizeof(bool));
-	/* For WHERE CURRENT OF. */
-	slot->tts_tid = row->tts_tid;
-	slot->tts_tableOid = row->tts_tableOid;
-	return ExecStoreVirtualTuple(slot);
+	int needed = Min(scan->spec.columns_needed, row->tts_tupleDescriptor->natts);
+
+	slot_getsomeattrs(row, needed);
+	/* Without a filter to evaluate on it, the row needs no copy in the scan slot. */
+	if (state->ss_ScanTupleSlot == state->ps.ps_ResultTupleSlot)
+		return row;
+	return pick_columns(state->ss_ScanTupleSlot, row, NULL, needed);
 }
 
 /* Only row locks need a recheck, and queries with them are not planned here. */
@@ -290,7 +311,10 @@ execute(CustomScanState *node)
 		if (scan->rows_to_skip == 0)
 		{
 			scan->rows_to_return--;
-			return slot;
+			return scan->output_columns
+					   ? pick_columns(node->ss.ps.ps_ResultTupleSlot, slot, scan->output_columns,
+									  node->ss.ps.ps_ResultTupleDesc->natts)
+					   : slot;
 		}
 		scan->rows_to_skip--;
 	}
@@ -309,6 +333,7 @@ begin(CustomScanState *node, EState *estate, int flags)
 		.batch_column = linitial_int(plan->custom_private),
 		.descending = lsecond_int(plan->custom_private),
 		.columns_needed = lthird_int(plan->custom_private),
+		.key_signature = lfourth_int(plan->custom_private),
 	};
 }
 
@@ -380,8 +405,77 @@ scan_make(const ScanSpec *spec, List *targets, List *filters)
 	plan->scan.plan.qual = filters;
 	plan->scan.plan.plan_rows = 1;
 	plan->custom_exprs = list_make3(spec->values, spec->limit, spec->offset);
-	plan->custom_private =
-		list_make3_int(spec->batch_column, spec->descending, spec->columns_needed);
+	plan->custom_private = list_make4_int(spec->batch_column, spec->descending,
+										  spec->columns_needed, spec->key_signature);
 	plan->methods = &plan_methods;
 	return plan;
+}
+
+bool
+is_key_scan(const Plan *plan)
+{
+	return IsA(plan, CustomScan) && ((const CustomScan *) plan)->methods == &plan_methods;
+}
+
+/* NULL unless every target is a column of the table, and still of the type it was planned with. */
+static TupleDesc
+describe_plain_targets(List *targets, TupleDesc table, AttrNumber *attnums)
+{
+	TupleDesc result = CreateTemplateTupleDesc(list_length(targets));
+	ListCell *cell;
+
+	foreach (cell, targets)
+	{
+		TargetEntry *target = lfirst(cell);
+		Var *column = (Var *) target->expr;
+
+		if (!IsA(column, Var) || column->varattno < 1 || !target->resname ||
+			TupleDescAttr(table, column->varattno - 1)->atttypid != column->vartype)
+			return NULL;
+
+		TupleDescCopyEntry(result, target->resno, table, column->varattno);
+		attnums[target->resno - 1] = column->varattno;
+
+		Name name = &TupleDescAttr(result, target->resno - 1)->attname;
+
+		if (strcmp(NameStr(*name), target->resname) != 0)
+			namestrcpy(name, target->resname);
+	}
+	return result;
+}
+
+/* ExecInitNode for a scan that is the whole plan, with neither catalog lookups nor projection. */
+PlanState *
+scan_init(CustomScan *plan, EState *estate)
+{
+	List *targets = plan->scan.plan.targetlist;
+	Relation relation = ExecOpenScanRelation(estate, plan->scan.scanrelid, estate->es_top_eflags);
+	AttrNumber *attnums = palloc(list_length(targets) * sizeof(AttrNumber));
+	TupleDesc result = describe_plain_targets(targets, RelationGetDescr(relation), attnums);
+
+	if (!result)
+		return ExecInitNode(&plan->scan.plan, estate, estate->es_top_eflags);
+
+	KeyScan *scan = (KeyScan *) create_state(plan);
+	ScanState *state = &scan->node.ss;
+
+	state->ps.plan = &plan->scan.plan;
+	state->ps.state = estate;
+	state->ps.ExecProcNode = state->ps.ExecProcNodeReal = (ExecProcNodeMtd) execute;
+	state->ps.ps_ResultTupleDesc = result;
+	state->ss_currentRelation = relation;
+	ExecAssignExprContext(estate, &state->ps);
+	ExecInitResultSlot(&state->ps, &TTSOpsVirtual);
+
+	if (plan->scan.plan.qual)
+	{
+		ExecInitScanTupleSlot(estate, state, RelationGetDescr(relation), &TTSOpsVirtual);
+		state->ps.qual = ExecInitQual(plan->scan.plan.qual, &state->ps);
+	}
+	else
+		state->ss_ScanTupleSlot = state->ps.ps_ResultTupleSlot;
+	scan->output_columns = attnums;
+
+	begin(&scan->node, estate, estate->es_top_eflags);
+	return &state->ps;
 }

@@ -4,7 +4,7 @@
 #ifndef LOCAL_CACHE_SCAN_H
 #define LOCAL_CACHE_SCAN_H
 
-#include "nodes/plannodes.h"
+#include "nodes/execnodes.h"
 
 #define NO_BATCH (-1)
 
@@ -15,6 +15,7 @@ typedef struct ScanSpec
 	 * instead, or a List of its elements.
 	 */
 	List *values;
+	uint32 key_signature;
 	int batch_column;
 	bool descending;
 	int columns_needed; /* the highest attribute number that the query uses */
@@ -24,5 +25,7 @@ typedef struct ScanSpec
 
 extern void scan_register(void);
 extern CustomScan *scan_make(const ScanSpec *spec, List *targets, List *filters);
+extern bool is_key_scan(const Plan *plan);
+extern PlanState *scan_init(CustomScan *plan, EState *estate);
 
 #endif

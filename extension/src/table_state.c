@@ -87,11 +87,8 @@ unserve(int table, bool release)
 static void
 unserve_all(bool release)
 {
-	LWLockAcquire(registry_lock, LW_EXCLUSIVE);
 	for (uint32 table = 0; table < pg_atomic_read_u32(&registry->tables_in_use); table++)
 		unserve(table, release);
-	pg_atomic_write_u32(&registry->flush_requested, false);
-	LWLockRelease(registry_lock);
 }
 
 /* For the postmaster, which must not take locks: the next backend to look does the work. */
@@ -104,14 +101,21 @@ table_states_request_flush(void)
 void
 table_states_flush_if_requested(void)
 {
-	if (unlikely(pg_atomic_read_u32(&registry->flush_requested)))
-		unserve_all(false);
+	if (likely(!pg_atomic_read_u32(&registry->flush_requested)))
+		return;
+
+	LWLockAcquire(registry_lock, LW_EXCLUSIVE);
+	unserve_all(false);
+	pg_atomic_write_u32(&registry->flush_requested, false);
+	LWLockRelease(registry_lock);
 }
 
 void
 table_states_release_all(void)
 {
+	LWLockAcquire(registry_lock, LW_EXCLUSIVE);
 	unserve_all(true);
+	LWLockRelease(registry_lock);
 }
 
 Oid
@@ -140,7 +144,10 @@ position_of(Oid relid)
 int
 table_state_find(Oid relid)
 {
-	return table_states_database() == MyDatabaseId ? position_of(relid) : NO_TABLE;
+	if (table_states_database() != MyDatabaseId)
+		return NO_TABLE;
+	pg_read_barrier();
+	return position_of(relid);
 }
 
 Oid
@@ -204,7 +211,13 @@ table_state_serve(Oid relid)
 {
 	table_states_flush_if_requested();
 	LWLockAcquire(registry_lock, LW_EXCLUSIVE);
-	pg_atomic_write_u32(&registry->database, MyDatabaseId);
+	if (table_states_database() != MyDatabaseId)
+	{
+		/* The sessions of a database being dropped can serve its tables to the last moment. */
+		unserve_all(true);
+		pg_write_barrier();
+		pg_atomic_write_u32(&registry->database, MyDatabaseId);
+	}
 
 	int table = position_of(relid);
 

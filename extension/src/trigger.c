@@ -15,9 +15,7 @@
 #include "compat.h"
 #include "invalidation.h"
 #include "mapping.h"
-#include "pg_local_cache.h"
-
-static ExecutorStart_hook_type previous_executor_start;
+#include "trigger.h"
 
 SQL_FUNCTION(pg_local_cache_trigger);
 
@@ -73,23 +71,11 @@ add_condition(EState *estate, ResultRelInfo *target)
 	}
 }
 
-static void
-start_executor(QueryDesc *query, int flags)
+void
+trigger_add_conditions(EState *estate)
 {
 	ListCell *cell;
 
-	if (previous_executor_start)
-		previous_executor_start(query, flags);
-	else
-		standard_ExecutorStart(query, flags);
-
-	foreach (cell, query->estate->es_opened_result_relations)
-		add_condition(query->estate, lfirst(cell));
-}
-
-void
-trigger_install_hooks(void)
-{
-	previous_executor_start = ExecutorStart_hook;
-	ExecutorStart_hook = start_executor;
+	foreach (cell, estate->es_opened_result_relations)
+		add_condition(estate, lfirst(cell));
 }
