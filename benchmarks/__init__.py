@@ -1,0 +1,1 @@
+"""Benchmarks that compare the product with stock PostgreSQL, side by side in one run."""

@@ -1,0 +1,40 @@
+"""Measure the cache against stock PostgreSQL, and print the results as Markdown."""
+
+import argparse
+import re
+import shutil
+
+from benchmarks import lanes, sql, tables
+from benchmarks.results import table_head
+from devtools import postgres
+from devtools.machine import run, scratch_directory
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "--postgres",
+        default="18" if shutil.which("micromamba") else "system",
+        help="system, a major version from conda-forge, or the path of a pg_config",
+    )
+    parser.add_argument("--only", default="", help="a regular expression for the lanes' titles")
+    parser.add_argument("--pairs", type=int, default=5, help="runs of each server in each lane")
+    parser.add_argument("--seconds", type=int, default=2, help="the length of a run")
+    arguments = parser.parse_args()
+
+    with scratch_directory() as directory:
+        installation = postgres.find(arguments.postgres).private_copy(directory / "postgresql")
+        installation.install_extension()
+        print(run(installation.pg_config, "--version"))
+        print(table_head("stock"), flush=True)
+        with sql.server_pair(installation) as (stock, ours):
+            for lane in lanes.CORE + lanes.WIDE:
+                if re.search(arguments.only, lane.title):
+                    print(
+                        sql.compare(stock, ours, lane, arguments.pairs, arguments.seconds).row(), flush=True
+                    )
+            if re.search(arguments.only, title := "Shared memory per cached row"):
+                print(f"\n{title}: {sql.bytes_per_row(ours, tables.BASE, 128):.0f} bytes (target 240)")
+
+
+main()
