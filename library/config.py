@@ -83,7 +83,9 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
             if pending:
                 rehearse(server, settings)
             server.remember()
-            configure.write(configuration, edits)
+            # Read again, so that an ALTER SYSTEM during the rehearsal is not written over.
+            latest = server.configuration()
+            configure.write(latest, configure.edits_for(latest, settings))
         if needs_reload and not check_mode:
             reload(server, wanted)
     return {

@@ -5,14 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from ..module_utils import artifact
 from ..plugin_utils import inventory
 from ..plugin_utils.action import Action, Result, new_run_name
 
-COLLECTION = Path(__file__).resolve().parents[2]
-ARGUMENT_SPECS = COLLECTION / "roles/preflight/meta/argument_specs.yml"
 SERVER_VARIABLES = {
     "database": "database",
     "socket_dir": "pg_socket_dir",
@@ -29,10 +25,9 @@ class ActionModule(Action):
     _requires_connection = False
 
     def work(self, arguments: dict[str, Any], task_vars: dict[str, Any]) -> Result:
-        options = yaml.safe_load(ARGUMENT_SPECS.read_text())["argument_specs"]["main"]["options"]
         names = [name for name in task_vars if name.startswith(inventory.PREFIX)]
-        variables = inventory.read({name: self._templar.template(task_vars[name]) for name in names}, options)
-        source = Path(variables["source_dir"] or COLLECTION / "extension").expanduser().resolve()
+        variables = inventory.read({name: self._templar.template(task_vars[name]) for name in names})
+        source = Path(variables["source_dir"] or inventory.COLLECTION / "extension").expanduser().resolve()
         server = {option: variables[name] for option, name in SERVER_VARIABLES.items()}
         return {
             "changed": False,

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+SETTINGS_FILE = "pg_local_cache.conf"
 INCLUDES = ("include", "include_if_exists", "include_dir")
 MAX_INCLUDE_DEPTH = 10
 LINE = re.compile(
@@ -51,6 +52,10 @@ def parse(path: Path, text: str) -> Iterator[Assignment]:
             yield Assignment(match["name"].lower(), unquote(match["value"]), path, number)
 
 
+def _text(path: Path) -> str:
+    return path.read_bytes().decode(errors="surrogateescape")
+
+
 def _included_files(directive: Assignment) -> list[Path]:
     target = Path(os.path.normpath(directive.path.parent / directive.value))
     if directive.name != "include_dir":
@@ -72,12 +77,19 @@ class Configuration:
         configuration = cls(main_file, data_dir / "postgresql.auto.conf", {}, [])
         configuration._read(main_file, 0)
         configuration._read(configuration.auto_file, 0)
+        # Ours may be there without its include, when a run was killed between the two.
+        if configuration.settings_file.is_file():
+            configuration.texts[configuration.settings_file] = _text(configuration.settings_file)
         return configuration
+
+    @property
+    def settings_file(self) -> Path:
+        return self.main_file.with_name(SETTINGS_FILE)
 
     def _read(self, path: Path, depth: int) -> None:
         if depth > MAX_INCLUDE_DEPTH or not path.is_file():
             return
-        self.texts[path] = path.read_bytes().decode(errors="surrogateescape")
+        self.texts[path] = _text(path)
         for assignment in parse(path, self.texts[path]):
             self.assignments.append(assignment)
             if assignment.name in INCLUDES:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Optional
 
 from . import preload
-from .conffile import INCLUDES, LINE, Assignment, Configuration, quote
+from .conffile import INCLUDES, LINE, SETTINGS_FILE, Assignment, Configuration, quote
 from .errors import Failure
 from .settings import PREFIX, SETTINGS
 from .system import Account, replace_file, staging_path
@@ -18,13 +18,8 @@ from .system import Account, replace_file, staging_path
 # New texts in the order in which they may safely be written. None deletes.
 Edits = dict[Path, Optional[str]]
 
-FILE_NAME = "pg_local_cache.conf"
 HEADER = "# Written by the pg_local_cache rollout from its inventory. Changes made here are overwritten.\n"
 MARK = "\t# added by the pg_local_cache rollout"
-
-
-def settings_file(configuration: Configuration) -> Path:
-    return configuration.main_file.with_name(FILE_NAME)
 
 
 def staged_preload(configuration: Configuration) -> str:
@@ -37,7 +32,7 @@ def _settings_among(assignments: list[Assignment]) -> dict[str, Assignment]:
 
 
 def staged_settings(configuration: Configuration) -> dict[str, str]:
-    ours = [each for each in configuration.assignments if each.path == settings_file(configuration)]
+    ours = [each for each in configuration.assignments if each.path == configuration.settings_file]
     return {name: each.value for name, each in _settings_among(ours).items()}
 
 
@@ -45,12 +40,12 @@ def _includes(configuration: Configuration) -> list[Assignment]:
     return [
         each
         for each in configuration.assignments
-        if each.name in INCLUDES and each.path.parent / each.value == settings_file(configuration)
+        if each.name in INCLUDES and each.path.parent / each.value == configuration.settings_file
     ]
 
 
 def settings_of_others(configuration: Configuration) -> dict[str, Assignment]:
-    ours = settings_file(configuration)
+    ours = configuration.settings_file
     return _settings_among([each for each in configuration.assignments if each.path != ours])
 
 
@@ -82,6 +77,11 @@ def obstacles(
 ) -> list[str]:
     """Why editing files cannot bring these settings into force, or without settings take the cache out."""
     found = []
+    if not configuration.texts.get(configuration.settings_file, HEADER).startswith(HEADER.strip()):
+        found.append(
+            f"{configuration.settings_file} was not written by a rollout, which needs that name. "
+            "Move its settings to the inventory, and delete it."
+        )
     fixed = command_line.get(preload.SETTING)
     if fixed is not None and (settings is not None or preload.mentions_ours(fixed)):
         found.append(
@@ -114,7 +114,7 @@ def _changed(configuration: Configuration, texts: Edits) -> Edits:
 
 
 def _lines(configuration: Configuration) -> dict[Path, list[str]]:
-    ours = settings_file(configuration)
+    ours = configuration.settings_file
     return {path: text.split("\n") for path, text in configuration.texts.items() if path != ours}
 
 
@@ -132,9 +132,9 @@ def edits_to_add(configuration: Configuration, settings: Mapping[str, str]) -> E
     if not _includes(configuration):
         if main[-1]:
             main.append("")
-        main.insert(-1, f"include_if_exists {quote(FILE_NAME)}{MARK}")
+        main.insert(-1, f"include_if_exists {quote(SETTINGS_FILE)}{MARK}")
     body = "".join(f"{PREFIX}{name} = {quote(settings[name])}\n" for name in SETTINGS if name in settings)
-    texts: Edits = {settings_file(configuration): HEADER + body}
+    texts: Edits = {configuration.settings_file: HEADER + body}
     texts.update({path: "\n".join(file) for path, file in lines.items()})
     return _changed(configuration, texts)
 
@@ -153,7 +153,7 @@ def edits_to_remove(configuration: Configuration) -> Edits:
         path: "\n".join(line for number, line in enumerate(file, start=1) if (path, number) not in dropped)
         for path, file in reversed(lines.items())
     }
-    texts[settings_file(configuration)] = None
+    texts[configuration.settings_file] = None
     return _changed(configuration, texts)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import select
 import time
 from collections.abc import Sequence
@@ -38,6 +39,8 @@ class DatabaseError(Failure):
         parts = (error.diag.message_primary, error.diag.message_detail, error.diag.message_hint)
         super().__init__(" ".join(f"{part.rstrip('.')}." for part in parts if part) or str(error).strip())
         self.is_lock_conflict = error.sqlstate in _BUSY_STATES
+        # An error in connecting comes without its SQLSTATE.
+        self.is_from_load = self.is_lock_conflict or bool(re.search("too many|connection slots", str(error)))
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 from . import catalog, tables
 from .database import Session
-from .errors import Failure, listing
+from .errors import listing
 from .installation import foreign_build_problem
 from .server import Server
+from .table_list import TableName
 
 # What DROP EXTENSION would refuse over, or silently take along; our triggers aside, since we detach first.
 _DEPENDENTS = """
@@ -103,7 +104,6 @@ def create_or_update(session: Session, extension: Extension) -> None:
 
 def drop(session: Session, patience: tables.Patience) -> None:
     tables.detach(session, catalog.attachments(session), patience)
-    try:
-        session.rows("DROP EXTENSION pg_local_cache")
-    except Failure as error:
-        raise Failure(f"The tables are detached, but the extension could not be dropped: {error}") from error
+    # A reader of our view holds up the drop as a reader of a table would.
+    view = TableName("local_cache", "mapping")
+    patience.for_each(session, [view], lambda _: session.rows("DROP EXTENSION pg_local_cache"))

@@ -8,14 +8,14 @@ from typing import Any
 
 from . import catalog, extension, tables
 from .catalog import Attachment
-from .database import Session
+from .database import DatabaseError, Session
 from .errors import Failure, listing
 from .server import Server
 from .settings import Setup
 from .table_list import TableList, TableName, quoted
 
 # A row may be too large, or being written, so a few are tried. The second read of one should hit.
-PROBED_TABLES, PROBED_ROWS, READS = 10, 5, 3
+PROBED_TABLES, PROBED_ROWS, READS = 50, 5, 3
 
 
 @dataclass
@@ -53,13 +53,22 @@ def first_hit(session: Session, served: Mapping[TableName, Attachment]) -> Table
     """Reads rows by key, as an application would, until one comes from the cache."""
     session.set("pg_local_cache.sql_cache", "on")
     session.set("statement_timeout", "30s")
-    # Tables known to have rows come first.
-    sizes = session.column(
-        "SELECT pg_relation_size(name::regclass) FROM unnest(%s::text[]) AS name",
-        [each.sql for each in served],
+    session.set("lock_timeout", "200ms")
+    # Tables known to have rows come first. Asking for the size of a file would lock its table.
+    pages = session.column(
+        """SELECT relpages FROM unnest(%s::text[]) WITH ORDINALITY AS listed(name, position)
+             JOIN pg_class ON oid = name::regclass ORDER BY position""",
+        [name.sql for name in served],
     )
-    names = [name for name, size in zip(served, sizes) if size][:PROBED_TABLES]
-    return next((name for name in names if _hits(session, name, served[name])), None)
+    names = [name for _, name in sorted(zip(pages, served), key=lambda pair: not pair[0])]
+    for name in names[:PROBED_TABLES]:
+        try:
+            if _hits(session, name, served[name]):
+                return name
+        except DatabaseError as error:
+            if not error.is_lock_conflict:
+                raise
+    return None
 
 
 def _served(session: Session) -> dict[TableName, Attachment]:

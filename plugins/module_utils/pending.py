@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ssl
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -48,6 +50,24 @@ def _file_errors(session: Session, needs_restart: set[str], ours: Path) -> list[
     )
 
 
+def _tls_errors(settings: Mapping[str, str], data_dir: Path) -> list[str]:
+    """The running server has its certificate in memory, and would notice these only when starting."""
+    if settings["ssl"] != "on":
+        return []
+    certificate, key = data_dir / settings["ssl_cert_file"], data_dir / settings["ssl_key_file"]
+    if missing := [path for path in (certificate, key) if not path.is_file()]:
+        return [f"{path}: ssl is on, and this file is missing" for path in missing]
+    if key.stat().st_mode & (0o037 if key.stat().st_uid == 0 else 0o077):
+        return [f"{key}: others have access to this key"]
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+    except ssl.SSLError as error:
+        # Other errors may only mean that the key has a passphrase.
+        if error.reason == "KEY_VALUES_MISMATCH":
+            return [f"{key}: this is not the key of {certificate}"]
+    return []
+
+
 def _differs(row: Any, staged: str, launch: Launch) -> bool:
     """Only postgres knows which spellings are equal, and without starting it knows only its own settings."""
     if staged in (row.setting, row.shown) or "." in row.name:
@@ -64,7 +84,8 @@ def observe(session: Session, postmaster: Postmaster, configuration: Configurati
              FROM pg_settings ORDER BY 1"""
     )
     flagged = {row.name for row in rows if row.pending_restart}
-    errors = _file_errors(session, flagged, configure.settings_file(configuration))
+    errors = _file_errors(session, flagged, configuration.settings_file)
+    errors += _tls_errors({row.name: row.setting for row in rows}, postmaster.data_dir)
     on_restart = ["PostgreSQL's upgraded programs"] if postmaster.program_was_replaced() else []
     on_reload = []
     others = {PREFIX + name for name in configure.settings_of_others(configuration)}

@@ -106,7 +106,9 @@ def _put_into_force(plan: Plan, observed: Observed, declared: Declared, wanted: 
                 "Apply or withdraw them first, or set pg_local_cache_allow_pending_changes."
             )
     if "configure" in plan.steps or reasons:
-        plan.refusals += [f"The configuration has an error. Correct {error}." for error in pending.errors]
+        plan.refusals += [
+            f"The server would not start again until this is corrected: {error}." for error in pending.errors
+        ]
 
 
 def _declared_database(plan: Plan, observed: Observed, declared: Declared) -> Database | None:

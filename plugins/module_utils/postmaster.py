@@ -48,6 +48,7 @@ class Launch:
     groups: list[int]
     umask: int
     limits: list[list[int]]
+    oom_score_adj: int
 
     @property
     def options(self) -> dict[str, Any]:
@@ -141,6 +142,7 @@ class Postmaster:
             groups=[int(group) for group in status["Groups"]],
             umask=int(status["Umask"][0], 8),
             limits=limits,
+            oom_score_adj=int((self.proc / "oom_score_adj").read_text()),
         )
 
     def _original_stderr(self) -> Path:

@@ -12,6 +12,7 @@ from typing import Any
 
 from . import configure, health, preload
 from .conffile import Configuration
+from .database import DatabaseError
 from .detached import run_detached
 from .drain import Drain
 from .errors import Failure, listing
@@ -74,6 +75,7 @@ class Job:
         self.began = time.time()
         self.outage = 0.0
         self._down_since = time.monotonic()
+        # While true, the journal must stay, so that the next run starts the server.
         self._owes_a_start = False
 
     def restart(self, postmaster: Postmaster) -> float:
@@ -110,8 +112,8 @@ class Job:
                     wait_until(self.service.is_settled, 30, interval=0.1)
             return self.outage
 
-        # Two stops and two starts, at the most.
-        return run_detached(job, 4 * self.timeout + 60)
+        # Three stops and three starts, at the most.
+        return run_detached(job, 6 * self.timeout + 60)
 
     def _resume(self) -> None:
         if self.pgbouncer and self.journal.paused_databases:
@@ -171,7 +173,9 @@ class Job:
             if self.journal.wanted.build:
                 health.require_still_served(self.server, self.journal.served_tables)
         except Failure as error:
-            raise Failure(f"The server came back unhealthy. {error}") from error
+            # Returning clients may take every connection, or a lock. That is no reason for a second outage.
+            if not (isinstance(error, DatabaseError) and error.is_from_load):
+                raise Failure(f"The server came back unhealthy. {error}") from error
 
     def _start_or_restore(self) -> None:
         try:
@@ -180,34 +184,46 @@ class Job:
         except StillRecovering:
             raise
         except (Failure, OSError) as error:
-            lines = self._log_lines()
             try:
-                self._restore()
-            except (Failure, OSError) as second:
-                raise Failure(f"{error} Going back failed too: {second}{self._log_lines()}") from error
+                outcome = self._retreat()
+            except (Failure, OSError) as last:
+                raise Failure(f"{error} Going back failed too. {last}{self._log_lines()}") from error
             self._owes_a_start = False
             raise Failure(
-                f"{error} The previous library and settings were restored, and the server is running again "
-                f"after an outage of {self.outage:.1f} s.{lines}"
+                f"{error} {outcome}, and the server is running again after an outage of {self.outage:.1f} s."
+                + self._log_lines()
             ) from error
         self._owes_a_start = False
 
-    def _restore(self) -> None:
-        """Files first: whoever starts the server next, by whatever means, gets what worked."""
+    def _retreat(self) -> str:
         previous = self.journal.previous
+        try:
+            self._return_to(previous)
+        except (Failure, OSError) as error:
+            if isinstance(error, StillRecovering) or previous.build is None:
+                raise
+            # Reads and writes work without the preload, so this beats a server that is down.
+            self._return_to(Setup())
+            return f"Going back failed too. {error} The cache was taken out of {preload.SETTING}"
+        return "The previous library and settings were restored"
+
+    def _return_to(self, setup: Setup) -> None:
+        """Files first: whoever starts the server next, by whatever means, gets what worked."""
         configuration = Configuration.read(Path(self.state.config_file), self.server.data_dir)
-        if previous.build:
+        if setup.build:
             installation = self.server.installation_at(Path(self.state.pkglibdir), Path(self.state.sharedir))
-            installation.restore(previous.build)
-        wanted = previous.settings if previous.build else None
-        configure.write(configuration, configure.edits_for(configuration, wanted))
+            installation.restore(setup.build)
+        configure.write(
+            configuration, configure.edits_for(configuration, setup.settings if setup.build else None)
+        )
         self._await_end_of_recovery()
         if postmaster := Postmaster.of(self.server.data_dir):
             wait_until(self.service.is_settled, 30, interval=0.1)
             self._stop(postmaster)
         self._start()
-        if differences := self.server.running().restart_reasons(previous):
-            raise Failure(f"The restart did not {listing(differences)}.")
+        with suppress(DatabaseError):
+            if differences := self.server.running().restart_reasons(setup):
+                raise Failure(f"The restart did not {listing(differences)}.")
 
     def _log_lines(self) -> str:
         lines = self.log.new_lines(self.service.log_since(self.began))
@@ -223,6 +239,9 @@ def restart(
         raise Failure(manager.obstacle)
     configuration = server.configuration()
     rehearse(server, configure.staged_settings(configuration) if wanted.build else None)
+    to_pause = pgbouncer.databases_to_pause() if pgbouncer else []
+    with server.cluster_session() as session:
+        interrupted = drain.prepare(session)
     stderr = postmaster.stderr_name()
     is_same_database = server.running().settings.get("database") == wanted.settings.get("database")
     journal = Journal(
@@ -230,11 +249,9 @@ def restart(
         launch=postmaster.launch(),
         log_file=stderr if Path("/", stderr).is_file() else str(server.data_dir / "server.log"),
         wanted=wanted,
-        previous=server.running(only_from=configure.settings_file(configuration)),
+        previous=server.running(only_from=configuration.settings_file),
         served_tables=health.served_tables(server) if is_same_database else [],
-        paused_databases=pgbouncer.databases_to_pause() if pgbouncer else [],
+        paused_databases=to_pause,
     )
-    with server.cluster_session() as session:
-        interrupted = drain.prepare(session)
     state = server.remember(asdict(journal))
     return Job(server, state, pgbouncer, timeout).restart(postmaster), interrupted

@@ -90,6 +90,8 @@ class Server:
             try:
                 return self.session("postgres")
             except DatabaseError:
+                if error.is_from_load:
+                    raise error from None
                 remedy = "pg_local_cache_pg_user must be a superuser that the server's account can log in as."
                 if self.endpoint.rejects_connections(self.database):
                     remedy = "Run again once the server is up."

@@ -112,6 +112,8 @@ class DirectService:
         for number, soft, hard in self.launch.limits:
             with suppress(ValueError):
                 resource.setrlimit(number, (soft, hard))
+        with suppress(PermissionError):
+            Path("/proc/self/oom_score_adj").write_text(str(self.launch.oom_score_adj))
         self._process = subprocess.Popen(
             self.launch.arguments,
             stdin=subprocess.DEVNULL,

@@ -48,6 +48,8 @@ def problems(values: Mapping[str, str]) -> list[str]:
             low, high = setting.bounds
             if not (value.isdecimal() and low <= int(value) <= high):
                 found.append(f"pg_local_cache_{name} is {value}. Give a whole number from {low} to {high}.")
+        elif len(value.encode()) > 63:
+            found.append(f"pg_local_cache_{name} is longer than 63 bytes, which no name in PostgreSQL is.")
         elif setting.default in ("on", "off") and value not in ("on", "off"):
             found.append(f"pg_local_cache_{name} is {value}. Give true or false.")
     return found

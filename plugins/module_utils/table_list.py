@@ -85,6 +85,8 @@ def _entry(entry: object) -> tuple[TableName, Options | None]:
         writable = boolean(given.get("writable", False))
     except TypeError:
         raise Failure(f"Table {name} has writable {given['writable']}. Give true or false.") from None
+    if not 1 <= len(given.get("namespace", "default").encode()) <= 255:
+        raise Failure(f"The namespace of table {name} must have 1 to 255 bytes. Change it, or drop it.")
     options = Options(writable, given.get("namespace"), given.get("expiry_column"))
     return name, options if state == "present" else None
 

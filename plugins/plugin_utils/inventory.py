@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -13,6 +14,9 @@ from ..module_utils import settings, table_list
 from ..module_utils.errors import Failure, raise_all, suggestion
 
 PREFIX = "pg_local_cache_"
+COLLECTION = Path(__file__).resolve().parents[2]
+_SPECS = yaml.safe_load((COLLECTION / "roles/preflight/meta/argument_specs.yml").read_text())
+OPTIONS: dict[str, dict[str, Any]] = _SPECS["argument_specs"]["main"]["options"]
 # Other numbers are durations, which may be zero, or settings, which have their own bounds.
 _BOUNDS = {
     "pg_port": (1, 65535),
@@ -75,14 +79,14 @@ def _value(name: str, given: object, option: Mapping[str, Any]) -> object:
     return converted
 
 
-def read(variables: Mapping[str, object], options: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+def read(variables: Mapping[str, object]) -> dict[str, Any]:
     """Values by short name, defaults filled in. Passwords are left out, since results are logged."""
     problems = [
-        f"{name} is not a variable of this collection.{suggestion(name, options)}"
-        for name in sorted(set(variables) - set(options))
+        f"{name} is not a variable of this collection.{suggestion(name, OPTIONS)}"
+        for name in sorted(set(variables) - set(OPTIONS))
     ]
     values: dict[str, Any] = {}
-    for variable, option in options.items():
+    for variable, option in OPTIONS.items():
         name = variable[len(PREFIX) :]
         try:
             if not name.endswith("password"):

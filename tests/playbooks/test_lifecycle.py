@@ -81,7 +81,8 @@ def test_the_kill_switch_takes_no_restart(cached_host):
 
 def test_check_mode_reports_drift_and_tables_yml_repairs_without_restarting(cached_host):
     host = cached_host
-    host.sql("CREATE TABLE extra (id int PRIMARY KEY); ALTER TABLE items DISABLE TRIGGER ALL")
+    host.sql("CREATE TABLE extra (id int PRIMARY KEY)")
+    host.sql("ALTER TABLE items DISABLE TRIGGER ALL; ALTER TABLE items ENABLE TRIGGER ALL")
     controller = host.controller(tables=["items", "extra"], memory_budget_mb=48)
     before, starts = host.snapshot(), host.starts
 

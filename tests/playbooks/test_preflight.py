@@ -1,11 +1,13 @@
 """Refusals: each names its cause, and comes before anything has changed."""
 
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from devtools.machine import run
+from devtools.machine import install_packages, run
 from plugins.module_utils import artifact
 from tests.playbooks.harness import eventually
 
@@ -74,6 +76,24 @@ def test_an_error_already_in_the_configuration(host, file, line, words):
     assert words in host.plan_refusal(allow_pending_changes=True)
 
 
+def test_a_certificate_that_would_not_load_again(host):
+    def new_pair(certificate, key):
+        paths = ["-out", host.cluster.data_dir / certificate, "-keyout", host.cluster.data_dir / key]
+        run("openssl", "req", "-x509", "-nodes", "-subj", "/CN=localhost", *paths, as_server=True)
+
+    install_packages("openssl")
+    new_pair("server.crt", "server.key")
+    host.cluster.configure({"ssl": "on"})
+    host.cluster.pg_ctl("restart")
+    assert "restart" in host.plan()["steps"]
+    new_pair("server.crt", "renewed.key")
+    assert "server.key: this is not the key of" in host.plan_refusal()
+    (host.cluster.data_dir / "server.key").chmod(0o644)
+    assert "others have access" in host.plan_refusal()
+    (host.cluster.data_dir / "server.crt").unlink()
+    assert "server.crt: ssl is on, and this file is missing" in host.plan_refusal()
+
+
 def test_pending_changes_are_named_whether_or_not_anyone_has_reloaded(new_host):
     host = new_host(
         {"work_mem": "8192kB", "log_checkpoints": "true", "DateStyle": "iso,dmy", "max_wal_senders": 3}
@@ -91,6 +111,12 @@ def test_pending_changes_are_named_whether_or_not_anyone_has_reloaded(new_host):
     assert "max_wal_senders, shared_buffers, shared_preload_libraries, work_mem." in host.plan_refusal()
     assert "restart" in host.plan(allow_pending_changes=True)["steps"]
     assert host.plan(restart=False)["pending_restart"]
+
+
+def test_upgraded_programs_are_a_pending_change(host):
+    program = host.cluster.installation.bindir / "postgres"
+    Path(shutil.copy(program, program.with_name("upgraded"))).replace(program)
+    assert "pending changes into force: PostgreSQL's upgraded programs" in host.plan_refusal()
 
 
 def test_a_pg_config_of_another_major_version(host):

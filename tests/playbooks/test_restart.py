@@ -21,6 +21,7 @@ def test_a_pg_ctl_server_keeps_its_options_environment_limits_and_log(new_host, 
     cluster.pg_ctl("stop")
     run(
         *("env", f"--chdir={cluster.socket_dir}", "NEEDED=a b", "prlimit", "--nofile=777:888"),
+        *("choom", "--adjust=123", "--"),
         *(cluster.installation.bindir / "pg_ctl", "start", "-D", "data", "--log", "other.log"),
         "--options=-c work_mem=7MB -c 'cluster_name=a \"b\" $c'",
         as_server=True,
@@ -32,7 +33,7 @@ def test_a_pg_ctl_server_keeps_its_options_environment_limits_and_log(new_host, 
     after = Postmaster.of(cluster.data_dir)
     assert after.pid != before.pid
     assert after.launch() == launch
-    assert launch.environment["NEEDED"] == "a b"
+    assert (launch.environment["NEEDED"], launch.oom_score_adj) == ("a b", 123)
     assert "777" in (after.proc / "limits").read_text()
     assert (host.setting("work_mem"), host.setting("cluster_name")) == ("7MB", 'a "b" $c')
     assert after.stderr_name() == str(cluster.socket_dir / "other.log")
@@ -106,6 +107,23 @@ def test_a_bad_upgrade_is_undone(host, fault, words):
     assert "restored, and the server is running again" in refusal
     assert host.snapshot() | {"state": None} == before | {"state": None}
     assert host.module("health", build=host.builds.current.id, settings={"memory_budget_mb": 32})["hit_table"]
+
+
+def test_with_no_copy_of_the_previous_library_the_server_starts_without_the_cache(cached_host):
+    cached_host.stage(cached_host.builds.faulty(FAILS_TO_START))
+    (kept,) = cached_host.state_dir.glob("builds-*/*")
+    kept.unlink()
+    assert "The cache was taken out of shared_preload_libraries" in cached_host.refusal("restart")
+    assert cached_host.setting("shared_preload_libraries") == ""
+
+
+def test_a_locked_table_is_not_taken_for_a_sick_server(new_host):
+    host = new_host({"max_prepared_transactions": 1})
+    host.roll_out()
+    host.sql("BEGIN; LOCK TABLE items; PREPARE TRANSACTION 'migration'")
+    host.stage(memory_budget_mb=32)
+    host.module("restart")
+    assert (host.setting("pg_local_cache.memory_budget_mb"), host.starts) == ("32", 3)
 
 
 def test_a_slow_start_is_never_restarted_again(host):

@@ -1,0 +1,210 @@
+"""The plan, as a function of what is observed and what is declared."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+
+from plugins.module_utils import configure, tables
+from plugins.module_utils.catalog import Attachment, Candidate
+from plugins.module_utils.compiler import Tools
+from plugins.module_utils.extension import Extension
+from plugins.module_utils.installation import Installed
+from plugins.module_utils.memory import Memory, Pool
+from plugins.module_utils.observe import Database, Observed
+from plugins.module_utils.pending import Pending
+from plugins.module_utils.plan import Declared, plan_rollback, plan_rollout, plan_tables
+from plugins.module_utils.server import Layout
+from plugins.module_utils.service import Manager
+from plugins.module_utils.settings import SETTINGS, Setup
+from plugins.module_utils.system import Platform
+from plugins.module_utils.table_list import Options, TableName
+
+ITEMS, ORDERS = TableName("public", "items"), TableName("public", "orders")
+CANDIDATES = {ITEMS: Candidate(), ORDERS: Candidate()}
+DEFAULTS = {name: setting.default for name, setting in SETTINGS.items()}
+DECLARED = Declared("app", "new", {"database": "app"}, {ITEMS: Options()})
+SETTING_VALUES = st.fixed_dictionaries(
+    {"database": st.just("app")},
+    optional={
+        "enabled": st.sampled_from(["on", "off"]),
+        "sql_cache": st.sampled_from(["on", "off"]),
+        "memory_budget_mb": st.sampled_from(["64", "384"]),
+        "max_dirty_keys": st.sampled_from(["1", "4096"]),
+    },
+)
+
+
+@pytest.fixture(scope="module")
+def untouched(configuration_of):
+    return Observed(
+        platform=Platform("debian12-x86_64", has_apt=True),
+        layout=Layout(15, *[Path("/pg")] * 4),
+        manager=Manager(),
+        is_patroni_member=False,
+        is_standby=False,
+        standbys=[],
+        memory=Memory([Pool("the host", 4096, 1000)], shared_buffers=128),
+        installed=Installed([], None, None),
+        other_users=[],
+        has_state=False,
+        running=Setup(),
+        running_preload="",
+        command_line={},
+        configuration=configuration_of(),
+        pending=Pending(),
+        databases=["app"],
+        database=Database(Extension("app"), {}, CANDIDATES),
+    )
+
+
+@pytest.fixture(scope="module")
+def rolled_out(untouched, configuration_of):
+    def observed(declared=DECLARED, **changes):
+        edits = configure.edits_for(untouched.configuration, declared.settings)
+        ours, main = edits.values()
+        extension = Extension("app", "1.0", "1.0")
+        attached = {name: Attachment(tables.resolved(name, each)) for name, each in declared.tables.items()}
+        result = replace(
+            untouched,
+            installed=Installed(["pg_local_cache.so"], declared.build, None),
+            has_state=True,
+            running=Setup(declared.build, DEFAULTS | declared.settings),
+            running_preload="pg_local_cache",
+            configuration=configuration_of(main, pg_local_cache=ours),
+            database=Database(extension, attached, CANDIDATES),
+            extensions=[extension],
+        )
+        return replace(result, **changes)
+
+    return observed
+
+
+def test_the_order_of_steps(untouched, rolled_out):
+    assert list(plan_rollout(untouched, DECLARED).steps) == [
+        "install",
+        "configure",
+        "restart",
+        "extension",
+        "tables",
+    ]
+    assert list(plan_rollback(rolled_out(), DECLARED).steps) == [
+        "extension",
+        "configure",
+        "restart",
+        "uninstall",
+    ]
+    assert plan_rollback(untouched, DECLARED).describe() == ["Nothing to change."]
+
+
+@seed(1)
+@settings(deadline=None)
+@given(
+    old=SETTING_VALUES, new=SETTING_VALUES, build=st.sampled_from(["old", "new"]), may_restart=st.booleans()
+)
+def test_a_restart_is_planned_exactly_when_one_is_needed_and_allowed(
+    rolled_out, old, new, build, may_restart
+):
+    observed = rolled_out(replace(DECLARED, settings=old, build=build))
+    declared = replace(DECLARED, settings=new, restart=may_restart, tables={ORDERS: Options()})
+    plan = plan_rollout(observed, declared)
+    needs_restart = build != "new" or any(
+        (DEFAULTS | old)[name] != (DEFAULTS | new)[name] for name in ("memory_budget_mb", "max_dirty_keys")
+    )
+    assert plan.refusals == []
+    assert ("restart" in plan.steps) == (needs_restart and may_restart)
+    assert bool(plan.pending_restart) == (needs_restart and not may_restart)
+    assert ("configure" in plan.steps) == (old != new)
+    assert not (plan.pending_restart and {"extension", "tables"} & set(plan.steps))
+    assert list(plan_tables(observed, declared).steps) == ["tables"]
+    assert plan_rollout(rolled_out(declared), declared).steps == {}
+
+
+def test_staged_files_do_not_hide_what_the_server_runs(rolled_out):
+    assert list(plan_rollout(rolled_out(running=Setup(), running_preload=""), DECLARED).steps) == ["restart"]
+    old_library = Setup("old", DEFAULTS | DECLARED.settings)
+    assert list(plan_rollout(rolled_out(running=old_library), DECLARED).steps) == ["restart"]
+    not_reloaded = Setup("new", DEFAULTS | DECLARED.settings | {"enabled": "off"})
+    assert list(plan_rollout(rolled_out(running=not_reloaded), DECLARED).steps) == ["configure"]
+
+
+def test_what_only_a_restart_would_trip_over_does_not_block_the_kill_switch(rolled_out):
+    observed = rolled_out(
+        pending=Pending(on_restart=["shared_buffers"], on_reload=["work_mem"]),
+        manager=Manager(obstacle="Supervised."),
+        memory=Memory([Pool("the host", 100, 0)], 128),
+        standbys=["replica"],
+    )
+    plan = plan_rollout(observed, replace(DECLARED, settings={"database": "app", "enabled": "off"}))
+    assert (list(plan.steps), plan.refusals) == (["configure"], [])
+    assert plan.notes == ["The reload also applies others' changes to work_mem."]
+
+
+@pytest.mark.parametrize(
+    ("changes", "words", "consent"),
+    [
+        ({"pending": Pending(on_reload=["work_mem"])}, "work_mem", {"allow_pending_changes": True}),
+        ({"standbys": ["replica"]}, "replica", {"allow_standbys": True}),
+        ({"memory": Memory([Pool("the host", 4096, 383)], 128)}, "383 MiB", {"allow_low_memory": True}),
+        ({"manager": Manager(obstacle="Supervised.")}, "Supervised", {"restart": False}),
+    ],
+)
+def test_refusals_that_the_operator_can_lift(untouched, changes, words, consent):
+    observed = replace(untouched, **changes)
+    (refusal,) = plan_rollout(observed, DECLARED).refusals
+    assert words in refusal
+    assert plan_rollout(observed, replace(DECLARED, **consent)).refusals == []
+
+
+def test_missing_tools_are_installed_only_with_apt_and_consent(untouched):
+    observed = replace(untouched, tools=Tools(["gcc"]))
+    assert "Install the packages gcc." in plan_rollout(observed, DECLARED).describe()
+    assert (
+        "Compiling needs gcc" in plan_rollout(observed, replace(DECLARED, install_packages=False)).refusals[0]
+    )
+    other_family = replace(observed, platform=Platform("rocky9-x86_64", has_apt=False))
+    assert "Compiling needs gcc" in plan_rollout(other_family, DECLARED).refusals[0]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"running_preload": "$libdir/pg_local_cache"},
+        {"database": Database(Extension("app", "2.0", is_foreign=True), {}, CANDIDATES)},
+    ],
+)
+def test_traces_of_another_pg_local_cache(untouched, changes):
+    assert "not built by this collection" in plan_rollout(replace(untouched, **changes), DECLARED).refusals[0]
+
+
+def test_a_standby_gets_no_ddl(untouched, rolled_out):
+    assert list(plan_rollout(replace(untouched, is_standby=True), DECLARED).steps) == [
+        "install",
+        "configure",
+        "restart",
+    ]
+    assert "extension" not in plan_rollback(rolled_out(is_standby=True), DECLARED).steps
+
+
+def test_two_tables_cannot_share_a_namespace(rolled_out):
+    declared = replace(DECLARED, tables={ORDERS: Options(namespace="public.items")})
+    assert "would share the namespace" in plan_tables(rolled_out(), declared).refusals[0]
+    assert plan_tables(rolled_out(), replace(declared, tables_exclusive=True)).refusals == []
+
+
+NAMES = st.sampled_from([TableName("public", letter) for letter in "abcd"])
+OPTIONS = st.builds(Options, st.booleans(), st.none(), st.sampled_from([None, "until"]))
+
+
+@seed(2)
+@given(st.dictionaries(NAMES, st.none() | OPTIONS), st.dictionaries(NAMES, OPTIONS), st.booleans())
+def test_table_changes_converge_and_spare_unlisted_tables(listed, before, exclusive):
+    attached = {name: Attachment(tables.resolved(name, options)) for name, options in before.items()}
+    after = tables.outcome(attached, tables.changes(listed, attached, exclusive))
+    unlisted = set() if exclusive else set(before) - set(listed)
+    assert set(after) == {name for name, options in listed.items() if options} | unlisted
+    assert all(after[name] == attached[name].options for name in unlisted)
+    again = tables.changes(listed, {name: Attachment(options) for name, options in after.items()}, exclusive)
+    assert again.describe() == []
