@@ -24,6 +24,9 @@ def pytest_addoption(parser):
         default=[],
         help="an extra argument for the extension's build, such as PG_CFLAGS=-fsanitize=undefined",
     )
+    parser.addoption(
+        "--every-boundary", action="store_true", help="kill the playbooks at every task, not a sample"
+    )
     parser.addoption("--examples", type=int, default=60, help="histories that the differential test tries")
     parser.addoption(
         "--stress-writes", type=int, default=1500, help="writes by each writer of the stress test"

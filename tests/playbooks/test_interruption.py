@@ -1,9 +1,6 @@
 """Runs that are killed, and runs that collide."""
 
-import os
 import random
-
-import pytest
 
 from devtools.playbooks import kill_with_descendants
 
@@ -36,15 +33,21 @@ BOUNDARIES = {
 CASES = [
     (killed, task, then) for killed, tasks in BOUNDARIES.items() for task in tasks for then in BOUNDARIES
 ]
-SAMPLE = CASES if os.environ.get("EVERY_BOUNDARY") else random.Random(4).sample(CASES, 5)
 ANNOUNCE_AT_ONCE = {"ANSIBLE_DISPLAY_SKIPPED_HOSTS": "true", "PYTHONUNBUFFERED": "1"}
+
+
+def pytest_generate_tests(metafunc):
+    if "killed" in metafunc.fixturenames:
+        every = metafunc.config.getoption("--every-boundary")
+        metafunc.parametrize(
+            ("killed", "task", "then"), CASES if every else random.Random(4).sample(CASES, 5)
+        )
 
 
 def run_until(process, task):
     assert any(line.startswith("TASK") and task in line for line in process.stdout), f"no task {task}"
 
 
-@pytest.mark.parametrize(("killed", "task", "then"), SAMPLE)
 def test_a_killed_run_is_finished_or_undone(host, killed, task, then):
     untouched, controller = host.snapshot(), host.controller(ANNOUNCE_AT_ONCE)
     if killed == "rollback.yml":
