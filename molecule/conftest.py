@@ -19,6 +19,14 @@ from devtools.playbooks import Controller
 
 INVENTORY = Path(os.environ["MOLECULE_INVENTORY_FILE"]).parent
 MEMORY = Path(os.environ["MOLECULE_EPHEMERAL_DIRECTORY"])
+# A rehearsal loads the library but creates no shared memory, so only a real start meets this.
+FAILS_AT_START = """
+#include "postgres.h"
+#include "storage/ipc.h"
+
+static void fail(void) { elog(FATAL, "this build cannot start"); }
+__attribute__((constructor)) static void arm(void) { shmem_startup_hook = fail; }
+"""
 
 
 @dataclass
@@ -50,14 +58,17 @@ class Server:
 
     @cached_property
     def unit(self):
-        return f"postgresql@{self.major}-{self.cluster}.service"
+        return self.variables.get("cluster_unit", f"postgresql@{self.major}-{self.cluster}.service")
 
     @property
     def library(self):
         return self.host.file(f"/usr/lib/postgresql/{self.major}/lib/pg_local_cache.so")
 
+    def connect(self):
+        return psycopg.connect(host=self.address, port=self.port, user="postgres", dbname="app")
+
     def rows(self, query):
-        with psycopg.connect(host=self.address, port=self.port, user="postgres", dbname="app") as connection:
+        with self.connect() as connection:
             cursor = connection.execute(query)
             return cursor.fetchall() if cursor.description else []
 
@@ -72,10 +83,14 @@ class Server:
         """Of the library that the server has loaded."""
         return self.setting("build_id")
 
+    def log(self):
+        return self.host.file(
+            f"/var/log/postgresql/postgresql-{self.major}-{self.cluster}.log"
+        ).content_string
+
     def starts(self):
         """How many times the server has come up."""
-        log = f"/var/log/postgresql/postgresql-{self.major}-{self.cluster}.log"
-        return self.host.file(log).content_string.count("database system is ready to accept connections")
+        return self.log().count("database system is ready to accept connections")
 
     def is_run_by_its_unit(self):
         postmaster = self.value("SELECT split_part(pg_read_file('postmaster.pid'), E'\\n', 1)")
@@ -133,3 +148,21 @@ def source_with(tmp_path_factory):
         return directory
 
     return copy
+
+
+@pytest.fixture(scope="session")
+def assert_failed_start_is_undone(controller, source_with):
+    broken = {"pg_local_cache_source_dir": source_with(FAILS_AT_START), "pg_local_cache_cache_entries": 500}
+
+    def check(server):
+        before = server.state()
+
+        outcome = controller.attempt("rollout.yml", f"--limit={server.name}", **broken)
+
+        assert not outcome.succeeded
+        assert outcome.says("were restored, and the server is running again"), outcome.output
+        assert outcome.says("FATAL: this build cannot start"), outcome.output
+        assert server.state() == before
+        assert server.is_run_by_its_unit()
+
+    return check

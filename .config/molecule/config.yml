@@ -19,7 +19,7 @@ ansible:
 verifier:
   name: testinfra
   options:
-    v: true
+    vv: true
     # Emulated machines are many times slower than the limit for ordinary tests allows.
     timeout: "3600"
 provisioner:

@@ -3,6 +3,9 @@
 platforms:
   - {name: debian12, image: debian12, groups: [pg_local_cache]}
   - {name: debian13, image: debian13, groups: [pg_local_cache]}
+ansible:
+  playbooks:
+    side_effect: ../../playbooks/rollback.yml
 scenario:
   test_sequence:
     - prepare
@@ -11,5 +14,5 @@ scenario:
     - idempotence
     - verify tests/rolled_out
     - verify tests/changes
-    - side_effect ../../playbooks/rollback.yml
+    - side_effect
     - verify tests/rolled_back

@@ -1,4 +1,5 @@
 ---
+# One has Debian's unit, and the other a plain one.
 # Two clusters share a host that has no compiler, and another host builds for them.
 platforms:
   - {name: builder, image: debian12, groups: [guests]}
@@ -7,7 +8,7 @@ provisioner:
   name: ansible
   inventory:
     links:
-      hosts: hosts.yml
+      hosts: inventory/hosts.yml
 ansible:
   env:
     # As for someone who installed the collection, and does not have this repository's ansible.cfg.

@@ -19,7 +19,8 @@
       ansible.builtin.command:
         cmd: >-
           pg_createcluster --port={{ cluster_port }} --locale=C.UTF-8 --pgoption=listen_addresses=*
-          --pgoption=shared_preload_libraries=pg_stat_statements {{ major }} {{ cluster }} -- --no-sync
+          --pgoption=shared_preload_libraries=pg_stat_statements,auto_explain
+          {{ major }} {{ cluster }} -- --no-sync
         creates: /etc/postgresql/{{ major }}/{{ cluster }}
 
     - name: Let the tests connect
@@ -28,9 +29,16 @@
         line: host all all samenet trust
         insertbefore: BOF
 
+    - name: Write a unit in place of Debian's
+      ansible.builtin.template:
+        src: plain.service.j2
+        dest: /etc/systemd/system/{{ cluster_unit }}
+        mode: "0644"
+      when: cluster_unit is defined
+
     - name: Start the cluster
       ansible.builtin.systemd_service:
-        name: postgresql@{{ major }}-{{ cluster }}
+        name: "{{ cluster_unit | default('postgresql@' ~ major ~ '-' ~ cluster) }}"
         state: started
 
     - name: Create the application's database

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,16 @@ def test_each_cluster_has_its_own_settings_and_restarted_once(clusters):
         assert cluster.is_run_by_its_unit()
 
 
+def test_a_failed_upgrade_of_one_gives_both_their_library_back(clusters, assert_failed_start_is_undone):
+    orders, billing = clusters
+    library, starts = orders.library.sha256sum, orders.starts()
+
+    assert_failed_start_is_undone(billing)
+
+    assert (orders.library.sha256sum, orders.starts()) == (library, starts)
+    assert billing.reads_from_cache()
+
+
 def test_rolling_one_back_leaves_the_other_and_the_library(clusters, controller):
     orders, billing = clusters
     before = billing.state(), billing.starts()
@@ -51,8 +62,11 @@ def test_rolling_one_back_leaves_the_other_and_the_library(clusters, controller)
 def test_the_files_go_with_the_last_cluster(clusters, controller):
     _, billing = clusters
 
-    controller.run("rollback.yml", "--limit=billing")
+    # Its unit asks for a smart shutdown, which this client would hold up until systemd killed the server.
+    with closing(billing.connect()):
+        controller.run("rollback.yml", "--limit=billing")
 
+    assert "database system was interrupted" not in billing.log()
     assert billing.files_named_after_us() == []
 
 

@@ -11,15 +11,6 @@ from psycopg.rows import dict_row
 from devtools.playbooks import kill_with_descendants
 from devtools.traffic import traffic
 
-# A rehearsal loads the library but creates no shared memory, so only a real start meets this.
-FAILS_AT_START = """
-#include "postgres.h"
-#include "storage/ipc.h"
-
-static void fail(void) { elog(FATAL, "this build cannot start"); }
-__attribute__((constructor)) static void arm(void) { shmem_startup_hook = fail; }
-"""
-
 
 @pytest.fixture
 def server(servers):
@@ -76,22 +67,8 @@ def start_held_back(server):
         server.host.check_output("rm -r /run/hold %s && systemctl daemon-reload", drop_in)
 
 
-def assert_failed_start_is_undone(server, controller, broken):
-    before = server.state()
-
-    outcome = controller.attempt(
-        "rollout.yml", pg_local_cache_source_dir=broken, pg_local_cache_cache_entries=500
-    )
-
-    assert not outcome.succeeded
-    assert outcome.says("were restored, and the server is running again"), outcome.output
-    assert outcome.says("FATAL: this build cannot start")
-    assert server.state() == before
-    assert server.is_run_by_its_unit()
-
-
-def test_a_first_rollout_that_does_not_start_is_undone(server, controller, source_with):
-    assert_failed_start_is_undone(server, controller, source_with(FAILS_AT_START))
+def test_a_first_rollout_that_does_not_start_is_undone(server, assert_failed_start_is_undone):
+    assert_failed_start_is_undone(server)
 
 
 def test_the_most_verbose_rollout_shows_no_password(server, controller, password):
@@ -105,10 +82,10 @@ def test_the_most_verbose_rollout_shows_no_password(server, controller, password
     server.host.run_expect([1], f"grep --recursive --files-with-matches %s {places}", password)
 
 
-def test_an_upgrade_that_does_not_start_is_undone(server, controller, source_with):
+def test_an_upgrade_that_does_not_start_is_undone(server, assert_failed_start_is_undone):
     library = server.library.sha256sum
 
-    assert_failed_start_is_undone(server, controller, source_with(FAILS_AT_START))
+    assert_failed_start_is_undone(server)
 
     assert server.library.sha256sum == library
     assert server.reads_from_cache()

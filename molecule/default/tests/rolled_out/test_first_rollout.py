@@ -16,7 +16,7 @@ def test_systemd_restarted_the_server_once(servers):
 def test_the_preload_list_keeps_what_it_had(servers):
     for server in servers:
         libraries = server.value("SHOW shared_preload_libraries").replace(" ", "").split(",")
-        assert libraries == ["pg_local_cache", "pg_stat_statements"]
+        assert libraries == ["pg_local_cache", "pg_stat_statements", "auto_explain"]
 
 
 def test_the_server_cannot_replace_its_library(servers):

@@ -5,6 +5,7 @@ pg_local_cache:
       cluster_name: orders
     billing:
       cluster_name: billing
+      cluster_unit: billing-db.service
       pg_local_cache_pg_port: 5433
       pg_local_cache_memory_budget_mb: 48
   vars:
