@@ -29,7 +29,7 @@ class Mutation:
 
 
 MUTATIONS = {
-    "version": Mutation("store.c", "pg_atomic_read_u64(&bucket->version) == version &&", ""),
+    "version": Mutation("store.c", "(&bucket->version) == version &&", "(&bucket->version) + 1 &&"),
     "epoch": Mutation("store.c", "shared->epoch != space->epoch", "false"),
     "filler-epoch": Mutation(
         "lookup.c", "image.xmin = xmin;", "image.xmin = xmin; lookup->space.epoch = usable_epoch(lookup);"

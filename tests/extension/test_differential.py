@@ -13,6 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from psycopg.pq import TransactionStatus
 
 LOCK_TIMEOUT = "55P03"
+OLD_CURSOR = "SELECT FROM pg_cursors WHERE name = 'old'"
 WORDS = ["''", "'a'", "'a '", "'B'"]
 KEY_VALUES = {
     "int2": ["-1", "0", "1", "32767"],
@@ -74,12 +75,15 @@ SCHEMA_CHANGES = [
     "SET session_replication_role = replica",
 ]
 BEGINNINGS = ["BEGIN", "BEGIN", "BEGIN; SAVEPOINT s", "BEGIN ISOLATION LEVEL REPEATABLE READ"]
-ENDINGS = ["COMMIT", "COMMIT", "ROLLBACK", "PREPARE", "SAVEPOINT s", "RELEASE s", "ROLLBACK TO s"]
+ENDINGS = ["COMMIT", "COMMIT", "ROLLBACK", "SAVEPOINT s", "RELEASE s", "ROLLBACK TO s"]
 ADMINISTRATION = ["reconcile_table('t')", "attach_table('t')", "detach_table('t')", "invalidate('public.t')"]
 
 PLAN_MODES = ["auto", "force_generic_plan", "force_custom_plan"]
 actors = st.integers(0, len(PLAN_MODES) - 1)
-picks = st.tuples(st.integers(0, 3), st.integers(0, 1), st.integers(0, 3), st.sampled_from(TEXTS))
+# Which value of the first key column and of the second, another of the first, and a text.
+picks = st.tuples(st.integers(0, 3), st.sampled_from([0, 0, 0, 1]), st.integers(0, 3), st.sampled_from(TEXTS))
+writes = st.lists(st.tuples(st.sampled_from(WRITES), picks), min_size=1, max_size=3)
+scopes = st.sampled_from(["statement", "prepared", "transaction"])
 
 
 class Twins:
@@ -125,6 +129,7 @@ class History(RuleBasedStateMachine):
         self.counter = itertools.count(1)
         self.prepared_transactions = []
         self.attached = True
+        self.key_may_be_deferrable = False
 
     @initialize(
         key_types=st.lists(st.sampled_from(list(KEY_VALUES)), min_size=1, max_size=2),
@@ -176,51 +181,62 @@ class History(RuleBasedStateMachine):
 
     @rule(actor=actors, pick=picks)
     def get(self, actor, pick):
-        if self.attached:
+        # Otherwise get refuses, and has no counterpart.
+        if self.attached and not self.key_may_be_deferrable:
             self.sessions[actor].run(
                 self.fill("SELECT local_cache.get('t', ARRAY[{values_as_text}])", pick),
                 self.fill("SELECT (SELECT row_to_json(t)::text FROM t WHERE {key})", pick),
             )
 
-    @rule(actor=actors, template=st.sampled_from(WRITES), pick=picks, begin=st.booleans())
-    def write(self, actor, template, pick, begin):
-        self.change(self.sessions[actor], self.fill(template, pick), begin)
-
-    @rule(actor=actors, template=st.sampled_from(SCHEMA_CHANGES), pick=picks, begin=st.booleans())
-    def change_schema(self, actor, template, pick, begin):
-        self.change(self.sessions[actor], self.fill(template, pick), begin)
-
-    def change(self, session, sql, begin):
-        if begin and session.status == TransactionStatus.IDLE:
+    @rule(actor=actors, changes=writes, scope=scopes)
+    def write(self, actor, changes, scope):
+        session = self.sessions[actor]
+        if scope != "statement" and session.status == TransactionStatus.IDLE:
             session.run("BEGIN")
-        session.run(sql)
-        self.read_every_row(session)
+        for template, pick in changes:
+            session.run(self.fill(template, pick))
+            self.read_every_row(session)
+        if scope == "prepared":
+            self.prepare(session)
+
+    @rule(actor=actors, template=st.sampled_from(SCHEMA_CHANGES), pick=picks, after=writes, scope=scopes)
+    def change_schema(self, actor, template, pick, after, scope):
+        self.key_may_be_deferrable |= "DEFERRABLE" in template
+        self.write(actor, [(template, pick), *after], scope)
+
+    @rule(actor=actors, writer=actors, changes=writes)
+    def write_under_an_old_snapshot(self, actor, writer, changes):
+        session = self.sessions[actor]
+        if session.status == TransactionStatus.IDLE:
+            session.run("BEGIN; DECLARE old CURSOR FOR SELECT look() FROM generate_series(1, 1000)")
+        self.write(writer, changes, "statement")
 
     @rule(actor=actors, beginning=st.sampled_from(BEGINNINGS), ending=st.sampled_from(ENDINGS))
     def control_transaction(self, actor, beginning, ending):
         session = self.sessions[actor]
-        if session.status == TransactionStatus.IDLE:
-            session.run(beginning)
-        elif ending != "PREPARE":
-            session.run(ending)
-        else:
-            name = next(self.counter)
-            if session.run(f"PREPARE TRANSACTION '{name}'", f"PREPARE TRANSACTION 'stock {name}'") is None:
-                self.prepared_transactions.append(name)
-        if len(self.prepared_transactions) > 3:
+        session.run(beginning if session.status == TransactionStatus.IDLE else ending)
+
+    @rule(verb=st.sampled_from(["COMMIT", "ROLLBACK"]))
+    def end_all_transactions(self, verb):
+        """Or the locks that pile up would fail most of a long history's statements."""
+        for session in self.sessions:
+            session.run(verb)
+        while self.prepared_transactions:
+            self.finish_prepared(verb)
+
+    def prepare(self, session):
+        if len(self.prepared_transactions) == 2:
             self.finish_prepared("COMMIT")
+        name = next(self.counter)
+        commands = f"PREPARE TRANSACTION '{name}'", f"PREPARE TRANSACTION 'stock {name}'"
+        if session.status == TransactionStatus.INTRANS and session.run(*commands) is None:
+            self.prepared_transactions.append(name)
 
     @rule(verb=st.sampled_from(["COMMIT", "COMMIT", "ROLLBACK"]))
     def finish_prepared(self, verb):
         if self.prepared_transactions:
             name = self.prepared_transactions.pop(0)
             assert self.observer.run(f"{verb} PREPARED '{name}'", f"{verb} PREPARED 'stock {name}'") is None
-
-    @rule(actor=actors)
-    def take_a_snapshot(self, actor):
-        session = self.sessions[actor]
-        if session.status == TransactionStatus.IDLE:
-            session.run("BEGIN; DECLARE old CURSOR FOR SELECT look() FROM generate_series(1, 1000)")
 
     @rule(call=st.sampled_from(ADMINISTRATION))
     def administer(self, call):
@@ -235,23 +251,20 @@ class History(RuleBasedStateMachine):
     def every_snapshot_agrees(self):
         self.read_every_row(self.observer)
         for session in self.sessions:
-            if session.status != TransactionStatus.IDLE and session.stock.run(
-                "SELECT FROM pg_cursors WHERE name = 'old'"
-            ):
+            if session.status != TransactionStatus.IDLE and session.run(OLD_CURSOR):
                 session.run("FETCH old")
 
     def teardown(self):
         for session in (*self.sessions, self.observer):
             session.reset()
-        for name in self.prepared_transactions:
-            self.observer.served.outcome(f"ROLLBACK PREPARED '{name}'")
-            self.observer.stock.outcome(f"ROLLBACK PREPARED 'stock {name}'")
+        while self.prepared_transactions:
+            self.finish_prepared("ROLLBACK")
         self.observer.run("DROP TABLE IF EXISTS t; DROP FUNCTION IF EXISTS look")
 
 
 @pytest.mark.timeout(0)
 def test_histories_match_a_database_without_the_cache(start_server, pytestconfig):
-    server = start_server({"pg_local_cache.max_dirty_keys": 128, "log_min_messages": "fatal"})
+    server = start_server({"pg_local_cache.max_dirty_keys": 2, "log_min_error_statement": "panic"})
     server.session().run("CREATE DATABASE stock")
     observer, sessions = Twins(server), [Twins(server, mode) for mode in PLAN_MODES]
     options = settings(
