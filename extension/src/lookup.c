@@ -223,14 +223,17 @@ fill(Lookup *lookup, const StoreKey *key, uint64 version)
 		counter_add(COUNTER_sql_cache_fills, 1);
 }
 
-/* For a key that lookup_row will soon be asked for. */
-void
+/* Start fetching a key's bucket, and return the hash to give store_prefetch_entry a little later.
+ */
+uint64
 lookup_prefetch(Lookup *lookup, const Datum *values)
 {
 	StoreKey key;
 
-	if (key_encode(&lookup->mapping.key, values, &key))
-		store_prefetch(key.hash);
+	if (!lookup_uses_cache(lookup) || !key_encode(&lookup->mapping.key, values, &key))
+		return 0;
+	store_prefetch_bucket(key.hash);
+	return key.hash;
 }
 
 /* The row with that key as the snapshot sees it, or NULL. */

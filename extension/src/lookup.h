@@ -46,7 +46,7 @@ extern TupleTableSlot *lookup_uncached_batch(Lookup *lookup, const Datum *values
 											 const Datum *batch, int count,
 											 ScanDirection direction);
 
-extern void lookup_prefetch(Lookup *lookup, const Datum *values);
+extern uint64 lookup_prefetch(Lookup *lookup, const Datum *values);
 extern TupleTableSlot *lookup_image_row(Lookup *lookup, const StoreValue *image);
 extern TupleTableSlot *lookup_in_table(Lookup *lookup, const Datum *values);
 extern TupleTableSlot *lookup_next_in_table(Lookup *lookup);

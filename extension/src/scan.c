@@ -36,8 +36,7 @@ typedef struct KeyScan
 	ScanSpec spec;
 	AttrNumber *output_columns; /* set when picking these replaces the projection */
 	Phase phase;
-	bool began_lookup;
-	Lookup lookup;
+	Lookup lookup; /* begun once it has a relation */
 
 	Datum values[MAX_KEY_COLUMNS];
 	Datum *batch; /* the batch column's values, none of them NULL */
@@ -49,31 +48,41 @@ typedef struct KeyScan
 } KeyScan;
 
 /* Constants and clients' parameters, which is nearly all there is, need no compiling. */
-static Datum
-evaluate(KeyScan *scan, Node *expression, bool *is_null)
+static bool
+read_plain_value(EState *estate, Node *expression, Datum *value, bool *is_null)
 {
-	PlanState *state = &scan->node.ss.ps;
-	ParamListInfo parameters = state->state->es_param_list_info;
+	ParamListInfo parameters = estate->es_param_list_info;
 
 	while (IsA(expression, RelabelType))
 		expression = (Node *) ((RelabelType *) expression)->arg;
 
 	if (IsA(expression, Const))
 	{
+		*value = ((Const *) expression)->constvalue;
 		*is_null = ((Const *) expression)->constisnull;
-		return ((Const *) expression)->constvalue;
+		return true;
 	}
-	if (IsA(expression, Param) && parameters && !parameters->paramFetch)
-	{
-		Param *parameter = (Param *) expression;
 
-		if (parameter->paramkind == PARAM_EXTERN && parameter->paramid <= parameters->numParams &&
-			parameters->params[parameter->paramid - 1].ptype == parameter->paramtype)
-		{
-			*is_null = parameters->params[parameter->paramid - 1].isnull;
-			return parameters->params[parameter->paramid - 1].value;
-		}
-	}
+	Param *parameter = (Param *) expression;
+
+	if (!IsA(expression, Param) || parameter->paramkind != PARAM_EXTERN || !parameters ||
+		parameters->paramFetch || parameter->paramid > parameters->numParams ||
+		parameters->params[parameter->paramid - 1].ptype != parameter->paramtype)
+		return false;
+
+	*value = parameters->params[parameter->paramid - 1].value;
+	*is_null = parameters->params[parameter->paramid - 1].isnull;
+	return true;
+}
+
+static Datum
+evaluate(KeyScan *scan, Node *expression, bool *is_null)
+{
+	PlanState *state = &scan->node.ss.ps;
+	Datum value;
+
+	if (read_plain_value(state->state, expression, &value, is_null))
+		return value;
 	return ExecEvalExpr(ExecInitExpr((Expr *) expression, state), state->ps_ExprContext, is_null);
 }
 
@@ -183,36 +192,70 @@ key_at(KeyScan *scan, int position)
 	return scan->values;
 }
 
-static Phase
-start(KeyScan *scan)
+static void
+begin_lookup(KeyScan *scan)
 {
 	Lookup *lookup = &scan->lookup;
-	int batch_column = scan->spec.batch_column;
 
-	evaluate_window(scan);
-	if (scan->rows_to_return == 0 || (scan->key_count = evaluate_keys(scan)) == 0)
-		return PHASE_DONE;
+	if (lookup->relation)
+		return;
+	lookup_begin(lookup, scan->node.ss.ss_currentRelation, scan->node.ss.ps.state->es_snapshot);
 
-	if (!scan->began_lookup)
-		lookup_begin(lookup, scan->node.ss.ss_currentRelation, scan->node.ss.ps.state->es_snapshot);
-	scan->began_lookup = true;
 	/* Before 18 a SQL function plans all its statements first, and one may alter the table. */
 	if (lookup->mapping.key.signature != scan->spec.key_signature)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the primary key of \"%s\" changed after this query was planned",
 					   RelationGetRelationName(lookup->relation)));
+}
 
-	if (!lookup_uses_cache(lookup) || scan->key_count > MAX_BATCH_KEYS)
+/* If the key is known without running anything, start fetching it. Returns its hash, or zero. */
+static uint64
+prefetch_single_key(KeyScan *scan)
+{
+	ListCell *cell;
+
+	if (scan->spec.batch_column != NO_BATCH)
+		return 0;
+	foreach (cell, scan->spec.values)
+	{
+		Datum value;
+		bool is_null;
+
+		if (!read_plain_value(scan->node.ss.ps.state, lfirst(cell), &value, &is_null) || is_null)
+			return 0;
+		scan->values[foreach_current_index(cell)] = key_value(value, exprType(lfirst(cell)));
+	}
+	begin_lookup(scan);
+	return lookup_prefetch(&scan->lookup, scan->values);
+}
+
+static void
+sort_and_prefetch_batch(KeyScan *scan)
+{
+	const KeyColumn *column = &scan->lookup.mapping.key.columns[scan->spec.batch_column];
+	uint64 hashes[MAX_BATCH_KEYS];
+
+	scan->key_count = key_values_sort(column, scan->batch, scan->key_count);
+	for (int i = 0; i < scan->key_count; i++)
+		hashes[i] = lookup_prefetch(&scan->lookup, key_at(scan, i));
+	for (int i = 0; i < scan->key_count; i++)
+		store_prefetch_entry(hashes[i]);
+}
+
+static Phase
+start(KeyScan *scan)
+{
+	evaluate_window(scan);
+	if (scan->rows_to_return == 0 || (scan->key_count = evaluate_keys(scan)) == 0)
+		return PHASE_DONE;
+
+	begin_lookup(scan);
+	if (!lookup_uses_cache(&scan->lookup) || scan->key_count > MAX_BATCH_KEYS)
 		return PHASE_OPEN_TABLE;
 
 	scan->keys_done = 0;
 	if (scan->key_count > 1)
-	{
-		scan->key_count = key_values_sort(&lookup->mapping.key.columns[batch_column], scan->batch,
-										  scan->key_count);
-		for (int i = 0; i < scan->key_count; i++)
-			lookup_prefetch(lookup, key_at(scan, i));
-	}
+		sort_and_prefetch_batch(scan);
 	return PHASE_BY_KEY;
 }
 
@@ -342,7 +385,7 @@ end(CustomScanState *node)
 {
 	KeyScan *scan = (KeyScan *) node;
 
-	if (scan->began_lookup)
+	if (scan->lookup.relation)
 		lookup_end(&scan->lookup);
 }
 
@@ -417,11 +460,10 @@ is_key_scan(const Plan *plan)
 	return IsA(plan, CustomScan) && ((const CustomScan *) plan)->methods == &plan_methods;
 }
 
-/* NULL unless every target is a column of the table, and still of the type it was planned with. */
-static TupleDesc
-describe_plain_targets(List *targets, TupleDesc table, AttrNumber *attnums)
+/* Whether every target is a column of the table, and still of the type it was planned with. */
+static bool
+targets_are_plain(List *targets, TupleDesc table)
 {
-	TupleDesc result = CreateTemplateTupleDesc(list_length(targets));
 	ListCell *cell;
 
 	foreach (cell, targets)
@@ -431,29 +473,38 @@ describe_plain_targets(List *targets, TupleDesc table, AttrNumber *attnums)
 
 		if (!IsA(column, Var) || column->varattno < 1 || !target->resname ||
 			TupleDescAttr(table, column->varattno - 1)->atttypid != column->vartype)
-			return NULL;
-
-		TupleDescCopyEntry(result, target->resno, table, column->varattno);
-		attnums[target->resno - 1] = column->varattno;
-
-		Name name = &TupleDescAttr(result, target->resno - 1)->attname;
-
-		if (strcmp(NameStr(*name), target->resname) != 0)
-			namestrcpy(name, target->resname);
+			return false;
 	}
-	return result;
+	return true;
+}
+
+static void
+describe_result(KeyScan *scan, List *targets, TupleDesc table)
+{
+	TupleDesc result = CreateTemplateTupleDesc(list_length(targets));
+	ListCell *cell;
+
+	scan->output_columns = palloc(list_length(targets) * sizeof(AttrNumber));
+	foreach (cell, targets)
+	{
+		TargetEntry *target = lfirst(cell);
+		AttrNumber attnum = ((Var *) target->expr)->varattno;
+
+		scan->output_columns[target->resno - 1] = attnum;
+		TupleDescCopyEntry(result, target->resno, table, attnum);
+		if (strcmp(NameStr(TupleDescAttr(table, attnum - 1)->attname), target->resname) != 0)
+			namestrcpy(&TupleDescAttr(result, target->resno - 1)->attname, target->resname);
+	}
+	scan->node.ss.ps.ps_ResultTupleDesc = result;
 }
 
 /* ExecInitNode for a scan that is the whole plan, with neither catalog lookups nor projection. */
 PlanState *
 scan_init(CustomScan *plan, EState *estate)
 {
-	List *targets = plan->scan.plan.targetlist;
 	Relation relation = ExecOpenScanRelation(estate, plan->scan.scanrelid, estate->es_top_eflags);
-	AttrNumber *attnums = palloc(list_length(targets) * sizeof(AttrNumber));
-	TupleDesc result = describe_plain_targets(targets, RelationGetDescr(relation), attnums);
 
-	if (!result)
+	if (!targets_are_plain(plan->scan.plan.targetlist, RelationGetDescr(relation)))
 		return ExecInitNode(&plan->scan.plan, estate, estate->es_top_eflags);
 
 	KeyScan *scan = (KeyScan *) create_state(plan);
@@ -462,11 +513,16 @@ scan_init(CustomScan *plan, EState *estate)
 	state->ps.plan = &plan->scan.plan;
 	state->ps.state = estate;
 	state->ps.ExecProcNode = state->ps.ExecProcNodeReal = (ExecProcNodeMtd) execute;
-	state->ps.ps_ResultTupleDesc = result;
 	state->ss_currentRelation = relation;
+	begin(&scan->node, estate, estate->es_top_eflags);
+
+	/* The bucket arrives during the rest of this, and the entry while the client is told the
+	 * columns. */
+	uint64 hash = prefetch_single_key(scan);
+
+	describe_result(scan, plan->scan.plan.targetlist, RelationGetDescr(relation));
 	ExecAssignExprContext(estate, &state->ps);
 	ExecInitResultSlot(&state->ps, &TTSOpsVirtual);
-
 	if (plan->scan.plan.qual)
 	{
 		ExecInitScanTupleSlot(estate, state, RelationGetDescr(relation), &TTSOpsVirtual);
@@ -474,8 +530,8 @@ scan_init(CustomScan *plan, EState *estate)
 	}
 	else
 		state->ss_ScanTupleSlot = state->ps.ps_ResultTupleSlot;
-	scan->output_columns = attnums;
 
-	begin(&scan->node, estate, estate->es_top_eflags);
+	if (hash)
+		store_prefetch_entry(hash);
 	return &state->ps;
 }

@@ -72,6 +72,8 @@ typedef struct Ring
 /* One fill slides at most this much before it evicts whatever comes next. */
 #define MAX_SLIDE_BYTES (64 * 1024)
 #define READ_ATTEMPTS 4
+/* Past this the processor sees by itself that memory is being read in order. */
+#define PREFETCH_BYTES 320
 
 static uint32 shard_count;
 static uint32 buckets_per_shard;
@@ -252,9 +254,27 @@ value_of(Entry *entry)
 }
 
 void
-store_prefetch(uint64 hash)
+store_prefetch_bucket(uint64 hash)
 {
 	__builtin_prefetch(bucket_of(shard_of(hash), hash));
+}
+
+void
+store_prefetch_entry(uint64 hash)
+{
+	uint32 shard = shard_of(hash);
+	Bucket *bucket = bucket_of(shard, hash);
+
+	for (int index = 0; index < SLOTS_PER_BUCKET; index++)
+	{
+		uint32 slot = pg_atomic_read_u32(&bucket->slots[index]);
+
+		if ((slot & SLOT_TAG_MASK) != tag_of(hash))
+			continue;
+		for (int ahead = 0; ahead < PREFETCH_BYTES; ahead += sizeof(Bucket))
+			__builtin_prefetch(entry_at(shard, offset_in(slot) + ahead));
+		return;
+	}
 }
 
 /*

@@ -35,7 +35,9 @@ typedef struct StoreValue
 extern void store_lay_out(Layout *layout, Size available);
 extern int64 store_capacity(void);
 
-extern void store_prefetch(uint64 hash);
+/* Each step of a lookup waits for memory. Asking ahead, in this order, overlaps the waits. */
+extern void store_prefetch_bucket(uint64 hash);
+extern void store_prefetch_entry(uint64 hash);
 extern bool store_get(const StoreSpace *space, const StoreKey *key, StoreValue *value,
 					  uint64 *version);
 extern bool store_next(const StoreSpace *space, uint64 *position, StoreValue *value);
