@@ -31,6 +31,11 @@ def test_pg_stat_statements_and_auto_explain(start_server, libraries):
     assert "Custom Scan (pg_local_cache_sql)" in log
     assert "Cache Hits: 1" in log
 
+    # Without instrumentation the scan starts by another route.
+    db.run("SET auto_explain.log_analyze = off")
+    assert db.hit(f"{ROW_1} AND v <> ''") == CAROL
+    assert "Filter: (t.v <> ''::text)" in server.cluster.log_file.read_text()
+
     for protocol in PROTOCOLS:
         for condition, hits in (("= $1 LIMIT 21", 1), ("IN ($1, 2) ORDER BY id DESC OFFSET 1", 2)):
             query = f"SELECT upper(v) FROM t WHERE v <> '' AND id {condition}"

@@ -85,3 +85,20 @@ def test_a_writer_needs_no_privilege_on_the_extension(db, reader):
     db.run("GRANT UPDATE, DELETE, TRUNCATE ON t TO reader")
     reader.run("UPDATE t SET v = 'x'; DELETE FROM t WHERE id = 2; TRUNCATE t")
     assert reader.read("EXECUTE row_1") == []
+
+
+def test_get_needs_usage_on_the_tables_schema(db, json_reader):
+    query = f"SELECT local_cache.get({db.value('SELECT %s::regclass::oid', ['t'])}::regclass, 1)"
+    json_reader.hit(query)
+    db.run("REVOKE USAGE ON SCHEMA public FROM PUBLIC")
+    assert json_reader.outcome(query) == DENIED
+
+
+@pytest.mark.parametrize("call", ["attach_table('t', writable => true)", "detach_table('t')"])
+def test_an_owner_who_loses_the_table_while_waiting_for_it(db, json_reader, call):
+    db.run("GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA local_cache TO reader; ALTER TABLE t OWNER TO reader")
+    db.run("BEGIN; ALTER TABLE t OWNER TO postgres")
+    with json_reader.waiting_in(f"SELECT local_cache.{call}") as waiting:
+        db.run("COMMIT")
+    assert "you must be its owner" in str(waiting.exception())
+    assert db.run("SELECT writable FROM local_cache.mapping") == [(False,)]

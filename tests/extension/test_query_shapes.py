@@ -235,3 +235,27 @@ def test_copy_of_a_lookup(db):
     db.cached(ROW_1)
     with db.connection.cursor().copy(f"COPY ({ROW_1}) TO STDOUT") as copy:
         assert list(copy.rows()) == ALICE
+
+
+FALSE, TRUE = ("bool", "false"), ("bool", "true")
+
+
+# Each would fail if its parts were evaluated in another order than PostgreSQL's, which users rely on.
+@pytest.mark.parametrize(
+    ("query", "parameter"),
+    [
+        ("SELECT v FROM t WHERE id = coalesce($1, fail())", ONE),
+        ("SELECT v FROM t WHERE id = 3 AND (10 / n > 1 OR $1)", TRUE),
+        ("SELECT CASE WHEN $1 THEN v ELSE (1 / 0)::text END FROM t WHERE id = 1", TRUE),
+        ("SELECT v FROM t WHERE $1 ~ '^[0-9]+$' AND id = $1::int", ("text", "abc")),
+        ("SELECT v FROM t WHERE $1 <> 0 AND id = 10 / $1", ("int4", "0")),
+        ("SELECT v FROM t WHERE id = $1 + 2 AND 10 / n = 5 AND abs(n) > 0", ONE),
+        ("SELECT v FROM t WHERE id = 1 AND current_setting('no.such') = 'x' LIMIT $1", ZERO),
+        ("SELECT v FROM t WHERE id = 1 AND $1 LIMIT -1", FALSE),
+    ],
+)
+def test_one_part_of_a_query_guards_another(db, query, parameter):
+    db.run("CREATE FUNCTION fail() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RAISE 'ran'; END $$")
+    db.cached("SELECT * FROM t WHERE id IN (1, 2, 3)")
+    results = {protocol: compare_with_stock(db, protocol, query, parameter)[0] for protocol in PROTOCOLS}
+    assert results["custom plan"].sqlstate == (b"2201W" if query.endswith("-1") else None)

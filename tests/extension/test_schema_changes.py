@@ -276,17 +276,44 @@ def test_unrelated_work_evicts_nothing(db, other, statement):
     assert db.hit(ROW_1) == ALICE
 
 
-@pytest.mark.parametrize("new_key", ["n", "v"])
-def test_a_key_replaced_after_a_sql_function_was_planned(db, new_key):
-    # Before 18, a SQL function plans all of its statements before it runs the first.
-    db.run("ALTER TABLE t ADD n int; UPDATE t SET n = 3 - id; ANALYZE t")
-    body = f"{DROP_KEY}, ADD PRIMARY KEY ({new_key}); {ROW_1}"
-    db.run(f"CREATE FUNCTION migrate() RETURNS text LANGUAGE sql AS $$ {body} $$")
-    assert db.server.stock.run("BEGIN; SELECT migrate()") == ALICE
-    db.server.stock.run("ROLLBACK")
-    assert db.run("SELECT migrate()") == ALICE
+@pytest.mark.parametrize(
+    ("change", "selected", "error"),
+    [
+        (f"{DROP_KEY}, ADD PRIMARY KEY (n)", "v", "55000"),
+        (f"{DROP_KEY}, ADD PRIMARY KEY (v)", "v", "55000"),
+        (DROP_KEY, "v", "55000"),
+        ("ALTER TABLE t ALTER id TYPE text", "v", "55000"),
+        ("ALTER TABLE t ALTER v TYPE int USING 7", "v", "42804"),
+        ("ALTER TABLE t DROP v", "v", "42703"),
+        ("ALTER TABLE t ADD added text DEFAULT 'new'", "t::text", None),
+        ("ALTER TABLE t ALTER n TYPE text", "t::text", None),
+    ],
+)
+def test_a_change_made_after_a_sql_function_was_planned(db, change, selected, error):
+    db.run("ALTER TABLE t ADD n int; UPDATE t SET n = 3 - id")
+    query = f"SELECT {selected} FROM t WHERE id = 1"
+    db.cached(query)
+    db.run(f"CREATE FUNCTION migrate() RETURNS text LANGUAGE sql AS $$ {change}; {query} $$")
+    # Before 18 such a function plans all its statements first. Stock PostgreSQL may then fail too.
+    if error and db.server.major < 18:
+        assert db.outcome("SELECT migrate()") == error
+    else:
+        expected = db.server.stock.outcome(
+            "BEGIN; SELECT migrate()" if error else f"BEGIN; {change}; {query}"
+        )
+        db.server.stock.run("ROLLBACK")
+        assert db.outcome("SELECT migrate()") == expected
 
 
 def test_a_column_dropped_during_the_commit(db):
     db.run("CREATE TEMPORARY TABLE doomed () ON COMMIT DROP; ALTER TABLE t ADD d doomed, ADD n int DEFAULT 2")
     assert db.cached("SELECT * FROM t WHERE id = 1") == [(1, "alice", 2)]
+
+
+def test_a_miss_after_a_hit_does_not_deadlock_with_a_migration(db, other):
+    db.run("BEGIN")
+    assert db.hit(ROW_1) == ALICE
+    with other.waiting_in("REINDEX TABLE t; ALTER TABLE t ADD n int") as migration:
+        assert db.run("SELECT v FROM t WHERE id = 404") == []
+        db.run("COMMIT")
+    assert migration.result() is None

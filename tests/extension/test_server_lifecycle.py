@@ -2,6 +2,7 @@
 
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -239,3 +240,25 @@ def test_a_write_made_while_switched_off_commits_after_switching_on(db):
     assert db.read(ROW_1) == ALICE
     writer.run("COMMIT")
     assert db.cached(ROW_1) == CAROL
+
+
+def test_a_session_that_reads_while_its_database_is_being_dropped(db):
+    db.run("CREATE TABLE u (id int PRIMARY KEY)")
+    db.attach("u")
+    server = copy_database(db).server
+    last, admin = server.session(), server.session("template1")
+    last.run(WRITE_CAROL)
+    last.cached(ROW_1)
+    with ThreadPoolExecutor() as thread:
+        dropping = thread.submit(admin.run, "DROP DATABASE postgres")
+        # The drop empties the cache, and then gives other sessions a few seconds to leave.
+        wait_until(lambda: last.value("SELECT entries = 0 FROM local_cache.metrics()"))
+        assert last.read(ROW_1) == CAROL
+        last.connection.close()
+        server.stock.connection.close()
+    dropping.result()
+    admin.run("CREATE DATABASE postgres TEMPLATE copy")
+    server.disconnect()
+    db = server.session()
+    assert db.read("SELECT FROM u WHERE id = 1") == []
+    assert db.cached(ROW_1) == ALICE
