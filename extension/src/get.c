@@ -165,26 +165,35 @@ convert(Datum value, Oid type, const KeyColumn *column)
 	return OidInputFunctionCall(function, printed, io_parameter, -1);
 }
 
-/* The row with the key at that position, or NULL. It lasts until the next call. */
-static text *
-read_row(Reader *reader, const Keys *keys, int position)
+/* Turn the key at that position into key values, in place. NULL if part of it is null. */
+static Datum *
+convert_key(Reader *reader, const Keys *keys, int position)
 {
-	const Mapping *mapping = &reader->lookup.mapping;
-	int first = position * mapping->key.column_count;
-	Datum values[MAX_KEY_COLUMNS];
+	const PrimaryKey *key = &reader->lookup.mapping.key;
+	int first = position * key->column_count;
 
-	for (int i = 0; i < mapping->key.column_count; i++)
+	for (int i = 0; i < key->column_count; i++)
 	{
 		if (keys->nulls[first + i])
 			return NULL;
-		values[i] = convert(keys->values[first + i], keys->type, &mapping->key.columns[i]);
+		keys->values[first + i] = convert(keys->values[first + i], keys->type, &key->columns[i]);
 	}
+	return &keys->values[first];
+}
+
+/* The row with that key, or NULL. It lasts until the next call. */
+static text *
+read_row(Reader *reader, Datum *values)
+{
+	if (!values)
+		return NULL;
 	if (reader->query)
 		return read_by_query(reader, values);
 
 	TupleTableSlot *row = lookup_row(&reader->lookup, values);
 
-	return row && !has_expired(mapping, row) ? row_writer_json(reader->writer, row) : NULL;
+	return row && !has_expired(&reader->lookup.mapping, row) ? row_writer_json(reader->writer, row)
+															 : NULL;
 }
 
 static Keys
@@ -251,7 +260,7 @@ pg_local_cache_get(PG_FUNCTION_ARGS)
 		keys = keys_in(array_argument(argument, keys.type));
 	check_key_width(&reader, keys.value_count);
 
-	text *json = read_row(&reader, &keys, 0);
+	text *json = read_row(&reader, convert_key(&reader, &keys, 0));
 
 	reader_end(&reader);
 	if (!json)
@@ -276,6 +285,18 @@ pg_local_cache_mget(PG_FUNCTION_ARGS)
 		check_key_width(&reader, ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)) / count);
 
 	Keys keys = keys_in(array);
+	Datum *values[MAX_BATCH_KEYS];
+	uint64 hashes[MAX_BATCH_KEYS];
+
+	for (int i = 0; i < count; i++)
+	{
+		values[i] = convert_key(&reader, &keys, i);
+		hashes[i] = values[i] ? lookup_prefetch(&reader.lookup, values[i]) : 0;
+	}
+	for (int i = 0; i < count; i++)
+		if (hashes[i])
+			store_prefetch_entry(hashes[i]);
+
 	Datum *rows = palloc(count * sizeof(Datum));
 	bool *absent = palloc(count * sizeof(bool));
 	MemoryContext per_row =
@@ -284,7 +305,7 @@ pg_local_cache_mget(PG_FUNCTION_ARGS)
 	for (int i = 0; i < count; i++)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(per_row);
-		text *json = read_row(&reader, &keys, i);
+		text *json = read_row(&reader, values[i]);
 
 		MemoryContextSwitchTo(caller);
 		absent[i] = json == NULL;

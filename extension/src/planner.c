@@ -66,7 +66,7 @@ make_statement(Query *query, const KeyedQuery *keyed)
 	statement->queryId = query->queryId;
 	statement->canSetTag = query->canSetTag;
 	statement->planTree = plan;
-	statement->relationOids = lcons_oid(keyed->relid, keyed->relation_oids);
+	statement->relationOids = lappend_oid(keyed->relation_oids, keyed->relid);
 	statement->invalItems = keyed->invalidation_items;
 	statement->stmt_location = query->stmt_location;
 	statement->stmt_len = query->stmt_len;

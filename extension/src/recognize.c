@@ -414,33 +414,39 @@ index_gives_order(Recognizer *self, Query *query)
 	return true;
 }
 
+/* PostgreSQL may put such work off until after the sort, and never do it for a row that is cut. */
+static bool
+is_postponed(const KeyedQuery *keyed, const TargetEntry *target)
+{
+	return keyed->needs_sort && keyed->needs_limit && !target->ressortgroupref &&
+		   cost_per_row((Node *) target->expr) > 10 * cpu_operator_cost;
+}
+
 static void
 prepare_targets(Recognizer *self, Query *query)
 {
 	KeyedQuery *keyed = self->keyed;
 	ListCell *cell;
 
-	foreach (cell, query->targetList)
+	keyed->targets = list_copy(query->targetList);
+	foreach (cell, keyed->targets)
 	{
 		TargetEntry *target = lfirst(cell);
 
 		/* It was there only to sort by. */
 		if (target->resjunk && !keyed->needs_sort)
+		{
+			keyed->targets = foreach_delete_current(keyed->targets, cell);
 			continue;
+		}
 
 		Expr *expression = (Expr *) prepare(self, (Node *) target->expr);
 
-		if (expression != target->expr)
-		{
-			target = flatCopyTargetEntry(target);
-			target->expr = expression;
-		}
-		keyed->targets = lappend(keyed->targets, target);
-
-		/* PostgreSQL may put such work off until after the sort, and never do it for a cut row. */
-		if (keyed->needs_sort && query->limitCount && !target->ressortgroupref && !self->problem &&
-			!is_trivial(self, (Node *) expression) &&
-			cost_per_row((Node *) expression) > 10 * cpu_operator_cost)
+		if (expression == target->expr)
+			continue;
+		lfirst(cell) = target = flatCopyTargetEntry(target);
+		target->expr = expression;
+		if (is_postponed(keyed, target))
 			self->problem = "it sorts, limits and computes a costly column";
 	}
 }
