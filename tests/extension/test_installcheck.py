@@ -36,5 +36,6 @@ def test_installcheck(cluster, pytestconfig, tmp_path, selection):
         output = run(*command, env=cluster.environment)
     except CommandError as error:
         differences = "".join(path.read_text() for path in source.rglob("regression.diffs"))
-        pytest.fail(f"{error}\n{differences}", pytrace=False)
+        error.add_note(differences)
+        raise
     assert "tests passed" in output
