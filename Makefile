@@ -4,7 +4,7 @@ PYTHON ?= python3
 APT_GET = $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -qq
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo mutations scenario scenarios lint
+.PHONY: demo test lint pytest matrix sanitize mutations scenario scenarios bench
 
 $(VENV)/requirements.done $(VENV)/requirements-dev.done: $(VENV)/%.done: %.txt requirements.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --requirement $<
@@ -32,3 +32,34 @@ lint: $(VENV)/requirements-dev.done
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror extension/src/*.[ch]
+	$(BIN)/ansible-lint --offline
+
+# The oldest and the newest PostgreSQL come from conda-forge. CI must not go without them.
+test: lint pytest
+ifneq ($(CI)$(shell command -v micromamba),)
+	$(MAKE) matrix MAJORS='14 18'
+else
+	@echo 'Skipping PostgreSQL 14 and 18: they need micromamba.'
+endif
+	$(MAKE) scenarios
+
+pytest: $(VENV)/requirements-dev.done
+	$(call run_pytest,system,tests)
+
+MAJORS = 14 15 16 17 18
+matrix: $(addprefix extension-on-,$(MAJORS))
+sanitize: extension-on-checked
+
+extension-on-%: $(VENV)/requirements-dev.done
+	$(call run_pytest,$*,tests/extension)
+
+# The server is fetched first, so that pytest's workers do not race for it.
+define run_pytest
+$(BIN)/python -c 'from devtools import postgres; postgres.find("$1")'
+$(BIN)/pytest --quiet --numprocesses=auto --postgres=$1 $2
+endef
+
+bench: $(VENV)/requirements-dev.done
+	$(BIN)/python -m benchmarks $(OPTIONS)
+	$(if $(OPTIONS),,$(BIN)/python -m benchmarks.lifecycle)

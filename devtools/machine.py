@@ -64,3 +64,25 @@ def scratch_directory() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="pglc-") as name:
         os.chmod(name, 0o755)
         yield Path(name)
+
+
+def unpack_source_package(package: str, directory: Path) -> Path:
+    """The upstream source of a Debian package, from the mirrors that apt already uses."""
+    mirrors = run(
+        "apt-get", "indextargets", "--format", "deb-src $(REPO_URI) $(RELEASE) main", "Component: main"
+    )
+    (directory / "sources.list").write_text("".join(set(mirrors.splitlines(keepends=True))))
+    (directory / "lists/partial").mkdir(parents=True)
+    private_state = [
+        f"-oDir::Etc::SourceList={directory}/sources.list",
+        "-oDir::Etc::SourceParts=/dev/null",
+        f"-oDir::State::Lists={directory}/lists",
+        f"-oDir::Cache={directory}",
+    ]
+    apt = ["env", f"--chdir={directory}", "apt-get", *private_state]
+    run(*apt, "update")
+    run(*apt, "source", "--download-only", package)
+    (archive,) = directory.glob("*.orig.tar.bz2")
+    (source := directory / "source").mkdir()
+    run("tar", "--extract", "--file", archive, "--directory", source, "--strip-components=1")
+    return source

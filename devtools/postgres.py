@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from devtools.machine import CACHE, CHECKOUT, SUDO, install_packages, run, scratch_directory
+from devtools.machine import (
+    CACHE,
+    CHECKOUT,
+    SUDO,
+    install_packages,
+    run,
+    scratch_directory,
+    unpack_source_package,
+)
 
 MAJORS = (14, 15, 16, 17, 18)
 # These find the rest of the installation from their own resolved path.
@@ -109,8 +117,31 @@ def from_conda_forge(major: int) -> Installation:
     return CondaInstallation(prefix / "bin")
 
 
+def with_checks() -> Installation:
+    """The distribution's PostgreSQL, compiled on first use with assertions, ASan and UBSan."""
+    major = from_distribution().major
+    prefix = CACHE / f"postgresql-{major}-checked"
+    # PostgreSQL frees little before it exits, and finds its stack's depth by comparing addresses.
+    os.environ["ASAN_OPTIONS"] = "detect_leaks=0:detect_stack_use_after_return=0"
+    if not (prefix / "complete").exists():
+        print(f"Compiling PostgreSQL {major} with assertions and sanitizers", flush=True)
+        install_packages("bison", "bzip2", "flex", "libicu-dev", "pkg-config")
+        with scratch_directory() as scratch:
+            source = unpack_source_package(f"postgresql-{major}", scratch)
+            checks = "-fsanitize=address,undefined -fno-sanitize-recover=all"
+            options = ["--enable-cassert", "--with-icu", "--without-readline", "--without-zlib"]
+            configure = ["./configure", f"--prefix={prefix}", f"CFLAGS=-O1 -g1 {checks}", *options]
+            run("env", f"--chdir={source}", *configure)
+            # PostgreSQL generates its headers only in a top-level make.
+            run("env", "MAKELEVEL=0", "make", "-C", source, f"-j{os.cpu_count()}", "install-world-bin")
+        (prefix / "complete").touch()
+    return Installation(prefix / "bin")
+
+
 def find(name: str) -> Installation:
-    """The installation named by `system`, a major version or the path of a pg_config."""
+    """The installation named by `system`, `checked`, a major version or the path of a pg_config."""
     if name == "system":
         return from_distribution()
+    if name == "checked":
+        return with_checks()
     return from_conda_forge(int(name)) if name.isdigit() else Installation(Path(name).parent)

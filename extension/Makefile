@@ -4,12 +4,12 @@ DATA = $(wildcard sql/*.sql)
 OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c)))
 
 REGRESS = $(basename $(notdir $(sort $(wildcard test/sql/*.sql))))
-REGRESS_OPTS = --inputdir=test --outputdir=test/output --load-extension=pg_local_cache --encoding=UTF8
+REGRESS_OPTS = --inputdir=test --outputdir=test/run --load-extension=pg_local_cache --encoding=UTF8
 ISOLATION = $(basename $(notdir $(sort $(wildcard test/specs/*.spec))))
 ISOLATION_OPTS = $(REGRESS_OPTS)
 # The one database that the server under test serves.
 override ISOLATION_TESTDB = contrib_regression
-EXTRA_CLEAN = test/output
+EXTRA_CLEAN = test/run
 
 # The rollout computes the same hash to tell whether a server runs these sources.
 SOURCES = $(sort Makefile pg_local_cache.control $(DATA) $(wildcard src/*.c src/*.h))

@@ -10,7 +10,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--postgres",
         default="system",
-        help="the PostgreSQL to test: system, a major version, or the path of a pg_config",
+        help="the PostgreSQL to test: system, checked, a major version, or the path of a pg_config",
     )
     parser.addoption(
         "--extension-source",

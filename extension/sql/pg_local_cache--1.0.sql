@@ -142,5 +142,13 @@ CREATE FUNCTION local_cache.explain(query text)
     LANGUAGE c AS 'MODULE_PATHNAME', 'pg_local_cache_explain';
 
 REVOKE ALL ON ALL FUNCTIONS IN SCHEMA local_cache FROM PUBLIC;
--- Whoever may read the mapping view runs this; it shows nothing that pg_trigger does not.
-GRANT EXECUTE ON FUNCTION local_cache.attachments() TO PUBLIC;
+
+-- These show a role nothing that it cannot read anyway. USAGE on the schema still has to be granted.
+GRANT EXECUTE ON FUNCTION
+    local_cache.attachments(),
+    local_cache.get(regclass, anyelement),
+    local_cache.get(regclass, text),
+    local_cache.get(regclass, text[]),
+    local_cache.mget(regclass, anyarray),
+    local_cache.mget(regclass, text)
+TO PUBLIC;

@@ -1,5 +1,6 @@
 """Two spellings share an entry exactly when the primary key calls them equal."""
 
+import psycopg
 import pytest
 
 from tests.extension.protocols import PROTOCOLS, compare_with_stock
@@ -119,6 +120,14 @@ def test_a_compressed_key_is_the_same_key(db):
 def icu(db):
     if not db.value("SELECT count(*) FROM pg_collation WHERE collprovider = 'i'"):
         pytest.skip("this server was built without ICU")
+
+
+@pytest.mark.usefixtures("icu")
+def test_a_key_with_a_nondeterministic_collation_is_refused(db):
+    db.run("CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+    db.run("CREATE TABLE k (id text COLLATE caseless PRIMARY KEY)")
+    with pytest.raises(psycopg.Error, match='public.k: key column "id" has a nondeterministic collation'):
+        db.attach("k")
 
 
 @pytest.mark.usefixtures("icu")
