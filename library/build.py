@@ -12,6 +12,9 @@ options:
     description: The extension's source directory on the controller.
     type: path
     required: true
+  build:
+    description: The build id that the sources must have.
+    type: str
   major:
     description: The major version of PostgreSQL to build for.
     type: int
@@ -66,6 +69,7 @@ from ..module_utils.system import Platform
 
 OPTIONS = {
     "source": {"type": "path", "required": True},
+    "build": {"type": "str"},
     "major": {"type": "int", "required": True},
     "platform": {"type": "str", "required": True},
     "pg_config": {"type": "path", "required": True},

@@ -10,6 +10,7 @@ from typing import Any
 from ansible import constants
 
 from ..module_utils import artifact
+from ..module_utils.errors import Failure
 from ..plugin_utils.action import Action, Result
 
 
@@ -17,6 +18,8 @@ class ActionModule(Action):
     def work(self, arguments: dict[str, Any], task_vars: dict[str, Any]) -> Result:
         sources = artifact.read_sources(Path(arguments["source"]).expanduser())
         build = artifact.build_id_of_sources(sources)
+        if arguments.get("build") not in (None, build):
+            raise Failure(f"The sources in {arguments['source']} have changed since the plan. Run again.")
         # Private to this run, and to the host that compiles.
         temporary = Path(vars(constants)["DEFAULT_LOCAL_TMP"], "pg_local_cache")
         compiler = artifact.checksum((self._task.delegate_to or task_vars["inventory_hostname"]).encode())

@@ -184,11 +184,11 @@ def diff(configuration: Configuration, edits: Edits) -> list[dict[str, str]]:
 
 def write(configuration: Configuration, edits: Edits) -> None:
     for path, text in edits.items():
-        target = path.resolve()
         if text is None:
-            staging_path(target).unlink(missing_ok=True)
+            staging_path(path).unlink(missing_ok=True)
             path.unlink()
             continue
-        model = target if target.exists() else configuration.main_file
+        # A link to a file stays a link. One that leads nowhere must not make root create a file there.
+        target, model = (path.resolve(), path) if path.exists() else (path, configuration.main_file)
         content = text.encode(errors="surrogateescape")
         replace_file(target, content, stat.S_IMODE(model.stat().st_mode), Account.owning(model))

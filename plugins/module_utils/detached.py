@@ -8,12 +8,14 @@ import select
 import signal
 import traceback
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from .errors import Failure
 
+Value = TypeVar("Value")
 
-def _work(job: Callable[[], float], pipe: int) -> NoReturn:
+
+def _work(job: Callable[[], object], pipe: int) -> NoReturn:
     try:
         os.setsid()
         if os.fork() == 0:
@@ -35,7 +37,7 @@ def _work(job: Callable[[], float], pipe: int) -> NoReturn:
         os._exit(0)
 
 
-def run_detached(job: Callable[[], float], seconds: float) -> float:
+def run_detached(name: str, job: Callable[[], Value], seconds: float) -> Value:
     """The job inherits our locks. It can import nothing of ours: Ansible deletes the code when we exit."""
     reader, writer = os.pipe()
     child = os.fork()
@@ -47,13 +49,14 @@ def run_detached(job: Callable[[], float], seconds: float) -> float:
     with open(reader) as report:
         if not select.select([report], [], [], seconds)[0]:
             raise Failure(
-                f"The restart has not ended after {seconds:g} s. It carries on, and is never forced. "
+                f"The {name} has not ended after {seconds:g} s. It carries on, and is never forced. "
                 "See the server's log, and run again when it is over."
             )
         text = report.read()
     if not text:
-        raise Failure("The restart job was killed. Run the playbook again to finish.")
+        raise Failure(f"The {name} job was killed. Run the playbook again to finish.")
     outcome = json.loads(text)
     if "failure" in outcome:
         raise Failure(outcome["failure"])
-    return float(outcome["result"])
+    result: Value = outcome["result"]
+    return result

@@ -105,10 +105,8 @@ def _put_into_force(plan: Plan, observed: Observed, declared: Declared, wanted: 
                 f"The restart would also put others' pending changes into force: {listing(others, 30)}. "
                 "Apply or withdraw them first, or set pg_local_cache_allow_pending_changes."
             )
-    if "configure" in plan.steps or reasons:
-        plan.refusals += [
-            f"The server would not start again until this is corrected: {error}." for error in pending.errors
-        ]
+    errors = [f"The server would not start again until this is corrected: {each}." for each in pending.errors]
+    (plan.refusals if reasons else plan.notes).extend(errors)
 
 
 def _declared_database(plan: Plan, observed: Observed, declared: Declared) -> Database | None:

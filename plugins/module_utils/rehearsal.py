@@ -11,6 +11,7 @@ from pathlib import Path
 
 from . import configure, preload
 from .conffile import quote
+from .detached import run_detached
 from .errors import Failure
 from .postmaster import Launch
 from .server import Server
@@ -30,13 +31,18 @@ def rehearse(server: Server, settings: Mapping[str, str] | None, library: Path |
         overrides[preload.SETTING] = (
             preload.with_ours_from(libraries, library) if library else preload.with_ours(libraries)
         )
-    try:
-        if Path(launch.value_at_next_start("data_directory")).resolve() != server.data_dir.resolve():
-            raise Failure("Its command line and configuration now lead to another data directory.")
+
+    def job() -> None:
         with tempfile.TemporaryDirectory(prefix="pg_local_cache-", dir="/tmp") as name:
             os.chown(name, launch.uid, -1)
             load = _load_in_scratch_cluster if server.layout.major == 14 else _load_without_starting
             load(server, launch, Path(name), overrides)
+
+    try:
+        if Path(launch.value_at_next_start("data_directory")).resolve() != server.data_dir.resolve():
+            raise Failure("Its command line and configuration now lead to another data directory.")
+        # Detached, so that a run killed now leaves no scratch server behind.
+        run_detached("rehearsal", job, 600)
     except Failure as error:
         raise Failure(
             f"The server would not start again, so it was left running as it is. {error}"

@@ -113,7 +113,7 @@ class Job:
             return self.outage
 
         # Three stops and three starts, at the most.
-        return run_detached(job, 6 * self.timeout + 60)
+        return run_detached("restart", job, 6 * self.timeout + 60)
 
     def _resume(self) -> None:
         if self.pgbouncer and self.journal.paused_databases:

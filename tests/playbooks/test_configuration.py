@@ -1,5 +1,7 @@
 """The preload list and our settings, however the administrator has written theirs."""
 
+from pathlib import Path
+
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
@@ -169,7 +171,10 @@ def test_the_parser_reads_what_the_server_reads(host):
         theirs = connection.execute(
             "SELECT lower(name), setting, sourcefile, sourceline FROM pg_file_settings ORDER BY seqno"
         ).fetchall()
-        assert [(a.name, a.value, str(a.path), a.line) for a in ours if a.name not in INCLUDES] == theirs
+        # PostgreSQL 14 leaves ".." in the paths that it shows.
+        assert [(a.name, a.value, a.path, a.line) for a in ours if a.name not in INCLUDES] == [
+            (name, value, Path(file).resolve(), line) for name, value, file, line in theirs
+        ]
 
     with host.cluster.connect() as connection:
         agrees()

@@ -1,8 +1,9 @@
 """Runs that are killed, and runs that collide."""
 
 import random
+import shutil
 
-from devtools.playbooks import kill_with_descendants
+from devtools.playbooks import Outcome, kill_with_descendants
 
 # Parts of task names. The run is killed as the task is announced, so all before it have been done.
 BOUNDARIES = {
@@ -76,6 +77,16 @@ def test_a_second_run_is_refused_and_does_not_disturb_the_first(host):
     assert not second.succeeded
     assert second.says("Another run is at work on this server")
     assert first.returncode == 0, rest
+
+
+def test_sources_that_change_after_the_plan_are_not_rolled_out(host):
+    source = shutil.copytree(host.builds.current.source, host.scratch / "source")
+    with host.controller(ANNOUNCE_AT_ONCE, source_dir=source).start("rollout.yml") as process:
+        run_until(process, "Take the run lock")
+        (source / "src/pulled.h").write_text("/* new */")
+        outcome = Outcome(False, process.stdout.read())
+    assert outcome.says("have changed since the plan")
+    assert (host.installed_files, host.starts) == ([], 1)
 
 
 def test_a_silent_run_loses_the_lock_and_can_change_nothing_more(host):

@@ -132,14 +132,17 @@ def test_staged_files_do_not_hide_what_the_server_runs(rolled_out):
 
 def test_what_only_a_restart_would_trip_over_does_not_block_the_kill_switch(rolled_out):
     observed = rolled_out(
-        pending=Pending(on_restart=["shared_buffers"], on_reload=["work_mem"]),
+        pending=Pending(errors=["pg_hba.conf"], on_restart=["shared_buffers"], on_reload=["work_mem"]),
         manager=Manager(obstacle="Supervised."),
         memory=Memory([Pool("the host", 100, 0)], 128),
         standbys=["replica"],
     )
     plan = plan_rollout(observed, replace(DECLARED, settings={"database": "app", "enabled": "off"}))
     assert (list(plan.steps), plan.refusals) == (["configure"], [])
-    assert plan.notes == ["The reload also applies others' changes to work_mem."]
+    assert plan.notes == [
+        "The reload also applies others' changes to work_mem.",
+        "The server would not start again until this is corrected: pg_hba.conf.",
+    ]
 
 
 @pytest.mark.parametrize(

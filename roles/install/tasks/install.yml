@@ -4,6 +4,7 @@
   module_defaults:
     pg_local_cache.lifecycle.build:
       source: "{{ preflight_declared.variables.source_dir }}"
+      build: "{{ preflight_declared.build }}"
       major: "{{ preflight_plan.target.major }}"
       platform: "{{ preflight_plan.target.platform }}"
       pg_config: "{{ preflight_plan.target.pg_config }}"
