@@ -3,6 +3,7 @@
 import psycopg
 import pytest
 
+from devtools.machine import CommandError
 from tests.extension.harness import ALICE, CAROL, ROW_1, WRITE_CAROL
 
 NOISE = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, {} / 32) n)"
@@ -98,6 +99,27 @@ def test_max_dirty_keys(db, past_limit, fallbacks):
         assert db.run(ROW_1) == ALICE
     assert (counted.dirty_key_limit_fallbacks, counted.misses) == (fallbacks, fallbacks)
     assert db.cached(edges) == [("new",), ("new",)]
+
+
+@pytest.mark.usefixtures("t")
+def test_the_table_that_uses_up_max_dirty_keys_pays_for_it(db):
+    limit = db.value("SHOW pg_local_cache.max_dirty_keys")
+    db.run(f"CREATE TABLE bulk (id int PRIMARY KEY); INSERT INTO bulk SELECT generate_series(1, {limit})")
+    db.attach("bulk")
+    db.cached("SELECT FROM bulk WHERE id = 1")
+    db.cached("SELECT v FROM t WHERE id = 2")
+    db.run(f"DELETE FROM bulk; {WRITE_CAROL}")
+    assert db.hit("SELECT v FROM t WHERE id = 2") == [("bobby",)]
+    assert db.cached(ROW_1) == CAROL
+    assert db.read("SELECT FROM bulk WHERE id = 1") == []
+
+
+def test_a_budget_too_small_for_the_fixed_structures_stops_the_start(start_server):
+    server = start_server()
+    oversized = {"max_connections": 250_000, "pg_local_cache.relation_states": 8192}
+    with pytest.raises(CommandError):
+        server.restart({"pg_local_cache.memory_budget_mb": 16, **oversized})
+    assert "memory_budget_mb is too small" in server.cluster.log_file.read_text()
 
 
 def test_relation_states(start_server):

@@ -8,6 +8,7 @@ pytestmark = pytest.mark.usefixtures("t")
 
 UPPERCASE = "ALTER TABLE t ALTER v TYPE text USING upper(v)"
 DROP_KEY = "ALTER TABLE t DROP CONSTRAINT t_pkey"
+REINDEX_AND_ALTER = "REINDEX TABLE t; ALTER TABLE t ADD n int"
 BOTH_ROWS = "SELECT * FROM t WHERE id IN (1, 2) ORDER BY id"
 
 
@@ -313,7 +314,34 @@ def test_a_column_dropped_during_the_commit(db):
 def test_a_miss_after_a_hit_does_not_deadlock_with_a_migration(db, other):
     db.run("BEGIN")
     assert db.hit(ROW_1) == ALICE
-    with other.waiting_in("REINDEX TABLE t; ALTER TABLE t ADD n int") as migration:
+    with other.waiting_in(REINDEX_AND_ALTER) as migration:
         assert db.run("SELECT v FROM t WHERE id = 404") == []
         db.run("COMMIT")
     assert migration.result() is None
+
+
+def test_a_miss_later_in_a_function_does_not_deadlock_with_a_migration(db, other):
+    gate = db.server.session()
+    gate.run("SELECT pg_advisory_lock(1)")
+    hit_wait_miss = """
+        DO $$ BEGIN
+            PERFORM v FROM t WHERE id = 1;
+            PERFORM pg_advisory_xact_lock(1);
+            PERFORM v FROM t WHERE id = 404;
+        END $$"""
+    with db.waiting_in(hit_wait_miss) as function, other.waiting_in(REINDEX_AND_ALTER) as migration:
+        gate.run("SELECT pg_advisory_unlock(1)")
+    assert (function.exception(), migration.exception()) == (None, None)
+
+
+def test_sessions_that_fall_too_far_behind_on_catalog_changes(db, other):
+    # PostgreSQL then tells them to forget everything, instead of which tables changed.
+    other.run("BEGIN")
+    assert other.hit(ROW_1) == ALICE
+    db.run("CREATE TABLE u (id int PRIMARY KEY)")
+    db.run(f"BEGIN; ALTER TABLE t DISABLE TRIGGER USER; {WRITE_CAROL}")
+    db.server.session().run(
+        "DO $$ BEGIN FOR n IN 1..1500 LOOP ALTER TABLE u ALTER id SET STATISTICS 1; END LOOP; END $$"
+    )
+    db.run("SELECT local_cache.reconcile_table('t'); COMMIT")
+    assert other.cached(ROW_1) == CAROL

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from devtools.machine import SERVER_ACCOUNT
-from tests.extension.harness import ROW_1
+from tests.extension.harness import CAROL, ROW_1, WRITE_CAROL
 
 SMALLEST_BUDGET = {"pg_local_cache.memory_budget_mb": 16}
 
@@ -117,3 +117,13 @@ def test_a_corrupt_entry_is_dropped_counted_and_read_from_the_table(start_server
     with db.server.counting() as counted:
         assert db.read(ROW_1) == [("marker",)]
     assert (counted.corrupt_entries, counted.misses, counted.hits) == (1, 1, 1)
+
+
+@pytest.mark.usefixtures("t")
+def test_verify_finds_and_drops_an_entry_that_differs_from_the_table(server, db):
+    # Editing the catalog by hand is the one way to stop the triggers unannounced.
+    db.run("UPDATE pg_trigger SET tgenabled = 'D' WHERE tgrelid = 't'::regclass")
+    server.session().run(WRITE_CAROL)
+    db.run("UPDATE pg_trigger SET tgenabled = 'A' WHERE tgrelid = 't'::regclass")
+    assert db.run("SELECT * FROM local_cache.verify('t')") == [(1, 1)]
+    assert db.cached(ROW_1) == CAROL
