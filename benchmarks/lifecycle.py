@@ -1,0 +1,192 @@
+"""What a rollout costs: the outage that a client sees, and the work of a run. Prints a Markdown table.
+
+Everything is measured on one Debian 13 guest, over ssh and under systemd. The two sides of each ratio take
+turns, and each figure is the median of its rounds.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import psycopg
+
+from benchmarks.results import table_row
+from devtools.guests import session
+from devtools.guests.model import RUNTIME_DIR, SSH_CONFIG, Guest
+from devtools.machine import CHECKOUT, run
+from devtools.playbooks import Controller
+from devtools.traffic import Traffic, traffic
+
+GUEST = Guest("db", "debian13")
+UNIT = "postgresql@17-main"
+SHARED = CHECKOUT / "molecule/shared"
+DIRECT = f"host={GUEST.name} dbname=app user=app"
+POOLED = f"{DIRECT} port=6432 password=app"
+WITHOUT_PGBOUNCER = {"pg_local_cache_pgbouncer_port": None}
+# Only a restart, or the rollout's checkpoint, writes the dirty pages.
+SETTINGS = {"shared_buffers": "1GB", "checkpoint_timeout": "1h", "max_wal_size": "10GB"}
+BALLAST_PAGES = 100_000
+MANY_TABLES = 500
+
+
+@dataclass(frozen=True)
+class Row:
+    measure: str
+    ours: str
+    baseline: str = ""
+    ratio: str = ""
+    target: str = ""
+
+    @classmethod
+    def comparing(cls, measure: str, ours: list[float], baseline: list[float], target: str) -> "Row":
+        ratio = statistics.median(ours) / statistics.median(baseline)
+        return cls(measure, spread(ours), spread(baseline), f"{ratio:.2f}", target)
+
+    def __str__(self) -> str:
+        return table_row(*astuple(self))
+
+
+def spread(seconds: list[float]) -> str:
+    return f"{statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
+
+
+def progress(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def sql(*statements: str) -> Any:
+    """The first value that the last statement returns, if it returns any."""
+    with psycopg.connect(DIRECT, user="postgres", autocommit=True) as connection:
+        for statement in statements:
+            cursor = connection.execute(statement)
+        return next(cursor)[0] if cursor.description else None
+
+
+def plain_restart() -> None:
+    run("ssh", "-F", SSH_CONFIG, GUEST.name, "sudo", "systemctl", "restart", UNIT)
+
+
+def prepare() -> Controller:
+    inventory = RUNTIME_DIR / "inventory"
+    inventory.mkdir()
+    groups = {group: {"hosts": {GUEST.name: None}} for group in ("pg_local_cache", "pooled")}
+    (inventory / "hosts.json").write_text(json.dumps(groups))
+    (inventory / "group_vars").symlink_to(SHARED / "group_vars")
+    controller = Controller(inventory)
+    controller.run(SHARED / "prepare.yml")
+    sql(*(f"ALTER SYSTEM SET {name} = '{value}'" for name, value in SETTINGS.items()))
+    plain_restart()
+    sql(
+        "CREATE EXTENSION pg_buffercache",
+        "CREATE EXTENSION pg_prewarm",
+        # One row to a page, so that a small update dirties many.
+        "CREATE TABLE ballast (n int, filler text) WITH (fillfactor = 10, autovacuum_enabled = off)",
+        f"INSERT INTO ballast SELECT 0, repeat('x', 500) FROM generate_series(1, {BALLAST_PAGES})",
+    )
+    controller.run("rollout.yml")
+    return controller
+
+
+def dirty_the_buffers() -> float:
+    """Returns the share of shared_buffers that is then dirty."""
+    dirty: float = sql(
+        # A sequential scan of a large table would go through a small ring of buffers instead.
+        "SELECT pg_prewarm('ballast')",
+        "UPDATE ballast SET n = n + 1",
+        "SELECT avg(coalesce(isdirty, false)::int)::float8 FROM pg_buffercache",
+    )
+    return dirty
+
+
+def measure_outage(controller: Controller, rounds: int) -> list[Row]:
+    dirty_shares: list[float] = []
+
+    def seen_by_client(conninfo: str, restart: Callable[[], object]) -> Traffic:
+        dirty_shares.append(dirty_the_buffers())
+        started = sql("SELECT pg_postmaster_start_time()")
+        with traffic(conninfo) as client:
+            restart()
+        if client.anomalies or sql("SELECT pg_postmaster_start_time()") == started:
+            raise SystemExit(f"The server did not restart, or gave wrong answers: {client.anomalies}")
+        return client
+
+    def roll_out(**variables: object) -> None:
+        budget = int(sql("SHOW pg_local_cache.memory_budget_mb")) + 1
+        controller.run("rollout.yml", pg_local_cache_memory_budget_mb=budget, **variables)
+
+    plain, direct, pooled = [], [], []
+    for number in range(1, rounds + 1):
+        progress(f"Restarts, round {number} of {rounds}")
+        plain.append(seen_by_client(DIRECT, plain_restart).longest_gap)
+        direct.append(seen_by_client(DIRECT, lambda: roll_out(**WITHOUT_PGBOUNCER)).longest_gap)
+        pooled.append(seen_by_client(POOLED, roll_out))
+    outage = f"Outage with {min(dirty_shares):.0%} of shared_buffers dirty, against `systemctl restart`"
+    errors, commits = sum(len(each.errors) for each in pooled), sum(each.commits for each in pooled)
+    return [
+        Row.comparing(outage, direct, plain, "at most 0.33"),
+        Row.comparing("The same through PgBouncer", [each.longest_gap for each in pooled], plain, ""),
+        Row("Failed transactions through PgBouncer", f"{errors}, beside {commits:,} commits", target="0"),
+    ]
+
+
+def many_against_one(run_kind: str, seconds: dict[int, list[float]]) -> Row:
+    measure = f"{run_kind}: {MANY_TABLES} tables against one"
+    return Row.comparing(measure, seconds[MANY_TABLES], seconds[1], "at most 1.5")
+
+
+def measure_runs(controller: Controller, rounds: int) -> list[Row]:
+    tables = [f"public.table_{number}" for number in range(MANY_TABLES)]
+    sql(*(f"CREATE TABLE {name} (id int PRIMARY KEY); INSERT INTO {name} VALUES (1)" for name in tables))
+    controller.run("rollout.yml")
+    attaching: dict[int, list[float]] = {1: [], MANY_TABLES: []}
+    unchanged: dict[int, list[float]] = {1: [], MANY_TABLES: []}
+    tasks = 0
+    for number in range(1, rounds + 1):
+        progress(f"Tables, round {number} of {rounds}")
+        for count in (1, MANY_TABLES):
+            sql("SELECT count(local_cache.detach_table(relation)) FROM local_cache.mapping")
+            for seconds in (attaching[count], unchanged[count]):
+                began = time.monotonic()
+                outcome = controller.run("rollout.yml", pg_local_cache_tables=tables[:count])
+                seconds.append(time.monotonic() - began)
+            attached = sql("SELECT count(*) FROM local_cache.mapping")
+            if attached != count or outcome.count("changed")[GUEST.name]:
+                raise SystemExit(f"The tables were not attached by the first run:\n{outcome.output}")
+            tasks = max(tasks, outcome.count("ok")[GUEST.name] + outcome.count("skipped")[GUEST.name])
+    return [
+        Row("Tasks in a run that changes nothing, skipped ones included", str(tasks), target="at most 20"),
+        many_against_one("A run that attaches", attaching),
+        many_against_one("A run that changes nothing", unchanged),
+    ]
+
+
+def measure(rounds: int) -> None:
+    progress("Preparing the server")
+    controller = prepare()
+    rows = measure_outage(controller, rounds) + measure_runs(controller, rounds)
+    print(Row("Lifecycle", "Rollout", "Baseline", "Ratio", "Target"), Row(*["---"] * 5), *rows, sep="\n")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--beside-guest", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.beside_guest:
+        measure(arguments.rounds)
+        return 0
+    if obstacle := session.obstacle():
+        raise SystemExit(f"This machine cannot run guests: {obstacle}")
+    session.prepare_machine([GUEST], virtual=False)
+    command = [sys.executable, "-m", "benchmarks.lifecycle", "--beside-guest", *sys.argv[1:]]
+    with session.started([GUEST], False, command, {}) as process:
+        return process.wait()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
