@@ -126,7 +126,7 @@ def icu(db):
 def test_a_key_with_a_nondeterministic_collation_is_refused(db):
     db.run("CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
     db.run("CREATE TABLE k (id text COLLATE caseless PRIMARY KEY)")
-    with pytest.raises(psycopg.Error, match='public.k: key column "id" has a nondeterministic collation'):
+    with pytest.raises(psycopg.Error, match=r'public\.k: key column "id" has a nondeterministic collation'):
         db.attach("k")
 
 

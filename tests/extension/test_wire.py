@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.extension.harness import ALICE, ROW_1
+from tests.extension.harness import ALICE, CAROL, ROW_1, WRITE_CAROL
 from tests.extension.wire import (
     BINARY,
     SYNC,
@@ -156,3 +156,17 @@ def test_where_current_of_a_portal(db, query, updated):
 def test_a_fast_path_call_is_refused(db, function, key):
     oid = db.value(f"SELECT 'local_cache.{function}(regclass, text)'::regprocedure::oid")
     assert bodies(b"E", exchange(db, function_call(oid, b"t", key))) == [b"42P18"]
+
+
+@pytest.mark.usefixtures("t")
+@pytest.mark.parametrize("writer", ["db", "other"])
+def test_a_write_between_bind_and_execute(request, db, other, writer):
+    db.run("BEGIN")
+    exchange(db, open_portal("p", ROW_1) + SYNC)
+    session = request.getfixturevalue(writer)
+    session.run(WRITE_CAROL)
+    assert session.read(ROW_1) == CAROL
+    [row] = bodies(b"D", exchange(db, execute("p") + SYNC))
+    assert row.endswith(b"alice")
+    db.run("COMMIT")
+    assert other.cached(ROW_1) == CAROL
