@@ -118,7 +118,7 @@ def test_a_compressed_key_is_the_same_key(db):
 
 @pytest.fixture
 def icu(db):
-    if not db.value("SELECT count(*) FROM pg_collation WHERE collprovider = 'i'"):
+    if not db.value("SELECT count(*) FROM pg_collation WHERE collname = 'und-x-icu'"):
         pytest.skip("this server was built without ICU")
 
 

@@ -97,6 +97,7 @@ def standby_of(primary):
         options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
         primary.cluster.run("pg_basebackup", "--pgdata", cluster.data_dir, *options)
         cluster.start()
+        wait_until(lambda: primary.stock.run("SELECT FROM pg_stat_replication WHERE replay_lsn IS NOT NULL"))
         standby = Server(cluster)
         yield standby
         standby.disconnect()

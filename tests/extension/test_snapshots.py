@@ -91,7 +91,8 @@ def test_a_query_keeps_its_row_while_a_function_looks_up_others(db, other):
         db.server.counting() as counted,
         db.waiting_in("SELECT v, look_around(), v FROM t WHERE id = 1") as reading,
     ):
-        other.run(f"{WRITE_CAROL}; SELECT pg_advisory_unlock(1)")
+        other.run(WRITE_CAROL)
+        other.run("SELECT pg_advisory_unlock(1)")
     assert reading.result() == [("alice", 0, "alice")]
     assert (counted.hits, counted.fills) == (1, 499)
 

@@ -12,6 +12,8 @@ SETTINGS = {
     "pg_local_cache.cache_entries": stress.ROWS // 8,
     "pg_local_cache.max_dirty_keys": 8,
     "restart_after_crash": "off",
+    # Writers queue behind DDL while holding their groups, and only the deadlock check reorders the queue.
+    "deadlock_timeout": "20ms",
 }
 
 
