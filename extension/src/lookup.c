@@ -61,7 +61,7 @@ lookup_begin(Lookup *lookup, Relation relation, Snapshot snapshot)
 
 	/* Or a REINDEX could slip in after a hit, and deadlock with a later miss of this transaction.
 	 */
-	if (lookup_uses_cache(lookup) && IsTransactionBlock())
+	if (lookup_uses_cache(lookup))
 		LockRelationOid(lookup->mapping.index.oid, AccessShareLock);
 }
 
