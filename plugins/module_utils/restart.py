@@ -17,6 +17,7 @@ from .detached import run_detached
 from .drain import Drain
 from .errors import Failure, listing
 from .observe import server_manager
+from .old_memory import OldMemory
 from .pgbouncer import PgBouncer
 from .postmaster import Launch, Postmaster
 from .rehearsal import rehearse
@@ -72,6 +73,7 @@ class Job:
             else DirectService(journal.launch, Path(journal.log_file))
         )
         self.log = LogWatch(server.data_dir, Path(journal.log_file))
+        self.old_memory = OldMemory()
         self.began = time.time()
         self.outage = 0.0
         self._down_since = time.monotonic()
@@ -81,6 +83,7 @@ class Job:
     def restart(self, postmaster: Postmaster) -> float:
         def work() -> None:
             self.service.prepare(postmaster)
+            self.old_memory.hold(postmaster, self.journal.wanted.number("memory_budget_mb"))
             if self.pgbouncer:
                 self.pgbouncer.pause(self.journal.paused_databases)
             self._stop(postmaster)
@@ -158,6 +161,9 @@ class Job:
     def _start(self) -> None:
         self.service.start()
         deadline = time.monotonic() + self.timeout
+        # A start that takes longer has failed, or is filling its own buffers with recovery.
+        wait_until(self._accepts_connections, 1, interval=0.005)
+        self.old_memory.release()
         while not wait_until(self._accepts_connections, 0.25, interval=0.005):
             is_running = Postmaster.of(self.server.data_dir) is not None
             if not is_running and (self.service.has_given_up() or time.monotonic() > deadline):

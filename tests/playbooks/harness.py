@@ -278,8 +278,8 @@ class HeldShutdown:
         eventually(lambda: not self.postmaster.is_running())
 
 
-def leads_to(link, directory):
+def leads_to(link, target):
     try:
-        return link.readlink() == directory
+        return link.readlink() == target
     except OSError:
         return False

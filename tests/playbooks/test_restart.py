@@ -3,13 +3,15 @@
 import json
 import os
 import signal
+from pathlib import Path
 
 import psycopg
 import pytest
 
 from devtools.machine import run
+from plugins.module_utils.old_memory import OldMemory
 from plugins.module_utils.postmaster import Postmaster
-from tests.playbooks.harness import FAILS_TO_START, HeldShutdown, eventually
+from tests.playbooks.harness import FAILS_TO_START, HeldShutdown, eventually, leads_to
 
 IMPATIENT = {"long_transaction_seconds": 0, "drain_timeout_seconds": 1}
 
@@ -49,6 +51,22 @@ def test_it_checkpoints_first_and_shuts_down_cleanly(new_host):
     assert log.index("checkpoint complete") < log.index("received fast shutdown request")
     assert "not properly shut down" not in log
     assert 0 < outage < 30
+
+
+def test_the_old_servers_memory_is_held_only_while_there_is_room(host):
+    def open_segments():
+        return sum(leads_to(link, Path("/dev/zero (deleted)")) for link in Path("/proc/self/fd").iterdir())
+
+    postmaster, old_memory = Postmaster.of(host.cluster.data_dir), OldMemory()
+    old_memory.hold(postmaster, new_budget_mb=10**9)
+    assert open_segments() == 0
+    old_memory.hold(postmaster, new_budget_mb=16)
+    if not open_segments():
+        pytest.skip("needs root outside a container, ordinary pages and overcommit")
+    host.cluster.pg_ctl("restart")
+    assert open_segments() == 1
+    old_memory.release()
+    eventually(lambda: not open_segments())
 
 
 def test_a_long_transaction_is_waited_for_but_not_for_ever(host):
