@@ -114,13 +114,9 @@ CREATE FUNCTION local_cache.metrics(
     SET search_path = pg_catalog, pg_temp
     LANGUAGE c AS 'MODULE_PATHNAME', 'pg_local_cache_metrics';
 
--- As definer, so that a role granted stats() does not need metrics() too.
 CREATE FUNCTION local_cache.stats()
-    RETURNS jsonb SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-    LANGUAGE sql AS $$
-        SELECT jsonb_object_agg(regexp_replace(key, '_total$', ''), value)
-          FROM jsonb_each(to_jsonb(local_cache.metrics()))
-    $$;
+    RETURNS jsonb SET search_path = pg_catalog, pg_temp
+    LANGUAGE c AS 'MODULE_PATHNAME', 'pg_local_cache_stats';
 
 CREATE FUNCTION local_cache.health()
     RETURNS jsonb SET search_path = pg_catalog, pg_temp

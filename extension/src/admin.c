@@ -19,6 +19,7 @@
 #include "reply.h"
 #include "settings.h"
 #include "table_state.h"
+#include "worker_grants.h"
 
 #define MAX_NAMESPACE_LENGTH 255
 
@@ -76,7 +77,9 @@ same_text(const char *a, const char *b)
 static bool
 is_in_order(const Attachment *attachment, const AttachOptions *wanted)
 {
-	return !attachment_problem(attachment) && attachment->options.writable == wanted->writable &&
+	return !attachment_problem(attachment) &&
+		   attachment_trigger(attachment, true)->on_insert == (settings.port != 0) &&
+		   attachment->options.writable == wanted->writable &&
 		   same_text(attachment->options.namespace, wanted->namespace) &&
 		   same_text(attachment->options.expiry_column, wanted->expiry_column);
 }
@@ -153,6 +156,8 @@ converge(const Request *request)
 	}
 	if (outcome.changed && !outcome.problem)
 		attachment_write(relation, &outcome.options, request->schema);
+	if (!outcome.problem)
+		outcome.changed |= worker_grants_converge(request->relid, outcome.options.writable);
 
 	relation_close(relation, NoLock);
 	return outcome;
@@ -196,12 +201,13 @@ converge_and_describe(const Request *request)
 		columns = lappend(columns, get_attname(relid, outcome.key.columns[i].attnum, false));
 	return reply_jsonb(psprintf(
 		"{\"relation\": %s, \"namespace\": %s, \"primary_key_columns\": %s, \"whole_row\": true, "
-		"\"writable\": %s, \"expiry_column\": %s, \"worker_role\": null, "
+		"\"writable\": %s, \"expiry_column\": %s, \"worker_role\": %s, "
 		"\"templates\": {\"key\": %s}, \"changed\": %s}",
 		json_string(table_name(relid)), json_string(attachment_namespace(relid, &outcome.options)),
 		json_strings(columns), json_bool(outcome.options.writable),
-		json_string(outcome.options.expiry_column), json_string(key_template(relid, columns)),
-		json_bool(outcome.changed)));
+		json_string(outcome.options.expiry_column),
+		json_string(settings.port ? settings.role : NULL),
+		json_string(key_template(relid, columns)), json_bool(outcome.changed)));
 }
 
 static Oid
@@ -284,9 +290,12 @@ pg_local_cache_detach_table(PG_FUNCTION_ARGS)
 
 	Attachment *attachment = attachment_of(relid);
 
-	if (attachment)
-		attachment_remove(attachment);
-	PG_RETURN_BOOL(attachment != NULL);
+	if (!attachment)
+		PG_RETURN_BOOL(false);
+
+	attachment_remove(attachment);
+	worker_grants_revoke(relid);
+	PG_RETURN_BOOL(true);
 }
 
 SQL_FUNCTION(pg_local_cache_invalidate);

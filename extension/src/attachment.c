@@ -3,7 +3,7 @@
  *
  * The arguments are a stored format: writable ("true" or "false"), the namespace and the expiry
  * column, the last two empty when not given. Triggers are known by their function, not by name.
- * Inserts need no trigger, because the store holds only rows that exist.
+ * The row trigger fires on inserts only for RESP, which caches that a row does not exist.
  */
 #include "postgres.h"
 
@@ -27,6 +27,7 @@
 
 #include "attachment.h"
 #include "compat.h"
+#include "settings.h"
 
 #define TRIGGER_SYMBOL "pg_local_cache_trigger"
 #define TRIGGER_FUNCTION "invalidate_trigger"
@@ -81,10 +82,12 @@ read_trigger(HeapTuple row)
 	trigger->oid = form->oid;
 	trigger->name = pstrdup(NameStr(form->tgname));
 	trigger->for_rows = TRIGGER_FOR_ROW(form->tgtype);
-	trigger->in_force = form->tgenabled == TRIGGER_FIRES_ALWAYS &&
-						(form->tgtype & ~TRIGGER_TYPE_ROW) == EVENTS(trigger->for_rows) &&
-						form->tgattr.dim1 == 0 && !OidIsValid(form->tgconstraint) &&
-						heap_attisnull(row, Anum_pg_trigger_tgqual, NULL);
+	trigger->on_insert = TRIGGER_FOR_INSERT(form->tgtype);
+	trigger->in_force =
+		form->tgenabled == TRIGGER_FIRES_ALWAYS &&
+		(form->tgtype & ~(TRIGGER_TYPE_ROW | TRIGGER_TYPE_INSERT)) == EVENTS(trigger->for_rows) &&
+		form->tgattr.dim1 == 0 && !OidIsValid(form->tgconstraint) &&
+		heap_attisnull(row, Anum_pg_trigger_tgqual, NULL);
 	return trigger;
 }
 
@@ -201,7 +204,7 @@ write_trigger(Relation relation, const AttachOptions *options, Oid function, boo
 									 : "pg_local_cache_truncate";
 	statement->row = for_rows;
 	statement->timing = TRIGGER_TYPE_AFTER;
-	statement->events = EVENTS(for_rows);
+	statement->events = EVENTS(for_rows) | (for_rows && settings.port ? TRIGGER_TYPE_INSERT : 0);
 	statement->args =
 		list_make3(makeString(options->writable ? "true" : "false"),
 				   makeString(pstrdup(options->namespace ? options->namespace : "")),

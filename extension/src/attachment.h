@@ -19,6 +19,7 @@ typedef struct AttachedTrigger
 	Oid oid;
 	char *name;
 	bool for_rows; /* otherwise for TRUNCATE */
+	bool on_insert;
 	bool in_force;
 } AttachedTrigger;
 

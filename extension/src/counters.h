@@ -15,7 +15,24 @@
 	X(invalidations)                                                                               \
 	X(evictions)                                                                                   \
 	X(dirty_key_limit_fallbacks)                                                                   \
-	X(corrupt_entries)
+	X(corrupt_entries)                                                                             \
+	X(cache_hits)                                                                                  \
+	X(cache_misses)                                                                                \
+	X(negative_hits)                                                                               \
+	X(database_reads)                                                                              \
+	X(database_writes)                                                                             \
+	X(singleflight_leaders)                                                                        \
+	X(singleflight_waiters)                                                                        \
+	X(singleflight_reuses)                                                                         \
+	X(singleflight_timeouts)                                                                       \
+	X(rejected_connections)                                                                        \
+	X(client_limit_rejections)                                                                     \
+	X(authentication_failures)                                                                     \
+	X(protocol_errors)                                                                             \
+	X(output_backpressure_events)                                                                  \
+	X(slow_client_drops)                                                                           \
+	X(worker_starts)                                                                               \
+	X(mapping_reload_failures)
 
 typedef enum Counter
 {

@@ -12,35 +12,45 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
+#include "json_entry.h"
 #include "lookup.h"
 #include "recognize.h"
 #include "reply.h"
 #include "row_image.h"
+#include "row_json.h"
 #include "settings.h"
 #include "visibility.h"
 
-/* Compare an entry with the row that the table has for its key, and drop it if they differ. */
-static bool
-entry_matches(Lookup *lookup, const StoreValue *cached)
+/* What the store should hold for that key in that form; nothing if the table has no such row. */
+static StoreValue
+expected_value(Lookup *lookup, RowWriter *writer, Form form, const Datum *values)
 {
-	Datum values[MAX_KEY_COLUMNS];
-	StoreKey key;
-
-	key_values_of_row(&lookup->mapping.key, lookup_image_row(lookup, cached), values);
-
 	TupleTableSlot *row = lookup_in_table(lookup, values);
 
-	if (row)
-	{
-		StoreValue actual =
-			row_image_make(ExecFetchSlotHeapTuple(row, false, NULL), row->tts_tupleDescriptor);
+	if (!row)
+		return (StoreValue){0};
+	if (form == FORM_ROW)
+		return row_image_make(ExecFetchSlotHeapTuple(row, false, NULL), row->tts_tupleDescriptor);
 
-		if (actual.length == cached->length &&
-			memcmp(actual.bytes, cached->bytes, actual.length) == 0)
-			return true;
-	}
-	if (key_encode(&lookup->mapping.key, values, &key))
-		store_invalidate(key.hash);
+	text *json = json_in_utf8(row_writer_json(writer, row));
+
+	return (StoreValue){VARDATA(json), VARSIZE(json) - VARHDRSZ};
+}
+
+/* Compare a cached value with the table's, and drop it if they differ. */
+static bool
+matches_table(Lookup *lookup, RowWriter *writer, StoreKey *key, const char *bytes, int length)
+{
+	Datum values[MAX_KEY_COLUMNS];
+
+	key_decode(&lookup->mapping.key, key, values);
+
+	StoreValue expected = expected_value(lookup, writer, key->form, values);
+
+	if (expected.length == length && memcmp(expected.bytes, bytes, length) == 0)
+		return true;
+	key_encode(&lookup->mapping.key, values, key);
+	store_invalidate(key->hash);
 	return false;
 }
 
@@ -66,7 +76,9 @@ pg_local_cache_verify(PG_FUNCTION_ARGS)
 	Lookup lookup;
 	int64 checked = 0, mismatches = 0;
 	uint64 position = 0;
+	StoreKey key;
 	StoreValue cached;
+	JsonEntry entry;
 	TupleDesc columns;
 
 	lookup_begin(&lookup, relation, GetActiveSnapshot());
@@ -74,20 +86,28 @@ pg_local_cache_verify(PG_FUNCTION_ARGS)
 		refuse(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "verify", PG_GETARG_OID(0),
 			   bypass_reason(&lookup));
 
+	RowWriter *writer = row_writer_create(relation);
 	MemoryContext per_row = AllocSetContextCreate(CurrentMemoryContext, "pg_local_cache verify",
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(per_row);
 
-	for (; store_next(&lookup.space, &position, &cached); MemoryContextReset(per_row))
+	json_entry_note_settings();
+	for (; store_next(&lookup.space, &position, &key, &cached); MemoryContextReset(per_row))
 	{
-		if (!snapshot_sees(lookup.snapshot, cached.xmin))
+		bool is_row = key.form == FORM_ROW;
+
+		/* An absence has no transaction to hold against the snapshot. */
+		if (!snapshot_sees(lookup.snapshot, cached.xmin) ||
+			(!is_row && !(json_entry_read(&cached, &entry) && entry.json)))
 			continue;
 		checked++;
-		mismatches += !entry_matches(&lookup, &cached);
+		mismatches += !(is_row ? matches_table(&lookup, writer, &key, cached.bytes, cached.length)
+							   : matches_table(&lookup, writer, &key, entry.json, entry.length));
 	}
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(per_row);
+	row_writer_end(writer);
 	lookup_end(&lookup);
 	table_close(relation, NoLock);
 

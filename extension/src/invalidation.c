@@ -157,19 +157,34 @@ is_own_version(TupleTableSlot *row)
 										  ExecFetchSlotHeapTuple(row, false, NULL)->t_data));
 }
 
+/* False if there is no row, or its key is too long to cache. */
+static bool
+hash_key(const PrimaryKey *key, TupleTableSlot *row, uint64 *hash)
+{
+	Datum values[MAX_KEY_COLUMNS];
+	StoreKey encoded;
+
+	if (!row)
+		return false;
+	key_values_of_row(key, row, values);
+	if (!key_encode(key, values, &encoded))
+		return false;
+	*hash = encoded.hash;
+	return true;
+}
+
 /*
- * An UPDATE or DELETE has set this row's xmax. From now on no fill will take it, so a table that
- * is not served at this moment needs nothing.
+ * A write has set the old row's xmax and indexed the new row; either may be NULL. From now on no
+ * fill will take their keys, so a table that is not served at this moment needs nothing.
  */
 void
-invalidation_note_row(Relation relation, TupleTableSlot *old_row)
+invalidation_note_row(Relation relation, TupleTableSlot *old_row, TupleTableSlot *new_row)
 {
 	DirtyTable *table = find_dirty_table(RelationGetRelid(relation));
 	Mapping mapping;
-	Datum values[MAX_KEY_COLUMNS];
-	StoreKey key;
+	uint64 old_hash = 0, new_hash;
 
-	if ((table && table->whole) || !database_has_state() || is_own_version(old_row))
+	if ((table && table->whole) || !database_has_state())
 		return;
 
 	mapping_get(relation, &mapping);
@@ -181,9 +196,13 @@ invalidation_note_row(Relation relation, TupleTableSlot *old_row)
 		return;
 	}
 
-	key_values_of_row(&mapping.key, old_row, values);
-	if (key_encode(&mapping.key, values, &key))
-		remember_key(dirty_table(RelationGetRelid(relation)), key.hash);
+	bool has_old_key = hash_key(&mapping.key, old_row, &old_hash);
+
+	if (has_old_key && !is_own_version(old_row))
+		remember_key(dirty_table(mapping.key.relid), old_hash);
+	if (mapping.notes_new_keys && hash_key(&mapping.key, new_row, &new_hash) &&
+		!(has_old_key && new_hash == old_hash))
+		remember_key(dirty_table(mapping.key.relid), new_hash);
 	if (committing)
 		settle_debts();
 }

@@ -7,7 +7,8 @@
 #include "executor/tuptable.h"
 #include "utils/relcache.h"
 
-extern void invalidation_note_row(Relation relation, TupleTableSlot *old_row);
+extern void invalidation_note_row(Relation relation, TupleTableSlot *old_row,
+								  TupleTableSlot *new_row);
 extern void invalidation_note_table(Relation relation);
 
 #endif

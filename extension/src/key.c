@@ -75,6 +75,26 @@ key_value_type(const KeyColumn *column)
 	return types[column->kind];
 }
 
+/* -1 if the column is not part of the key. */
+int
+key_position_of(const PrimaryKey *key, AttrNumber attnum)
+{
+	for (int i = 0; i < key->column_count; i++)
+		if (key->columns[i].attnum == attnum)
+			return i;
+	return -1;
+}
+
+/* Without the column's length limit, which would cut spaces off and so name another row. */
+Datum
+key_value_of_text(const KeyColumn *column, char *string)
+{
+	Oid function, parameter;
+
+	getTypeInputInfo(key_value_type(column), &function, &parameter);
+	return OidInputFunctionCall(function, string, parameter, -1);
+}
+
 /* From a datum of a key type, or of a domain over one. */
 Datum
 key_value(Datum datum, Oid type)
@@ -169,6 +189,7 @@ key_values_sort(const KeyColumn *column, Datum *values, int count)
 bool
 key_encode(const PrimaryKey *key, const Datum *values, StoreKey *encoded)
 {
+	encoded->form = FORM_ROW;
 	encoded->length = 0;
 	for (int i = 0; i < key->column_count; i++)
 	{
@@ -189,6 +210,31 @@ key_encode(const PrimaryKey *key, const Datum *values, StoreKey *encoded)
 	encoded->hash =
 		hash_bytes_extended((const unsigned char *) encoded->bytes, encoded->length, key->relid);
 	return true;
+}
+
+void
+key_decode(const PrimaryKey *key, const StoreKey *encoded, Datum *values)
+{
+	const char *at = encoded->bytes;
+
+	for (int i = 0; i < key->column_count; i++)
+	{
+		int length;
+
+		switch (key->columns[i].kind)
+		{
+			case KEY_INTEGER:
+				memcpy(&values[i], at, length = sizeof(int64));
+				break;
+			case KEY_UUID:
+				values[i] = PointerGetDatum(memcpy(palloc(UUID_LEN), at, length = UUID_LEN));
+				break;
+			default:
+				length = strnlen(at, encoded->bytes + encoded->length - at);
+				values[i] = PointerGetDatum(cstring_to_text_with_len(at, length++));
+		}
+		at += length;
+	}
 }
 
 static RegProcedure

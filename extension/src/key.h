@@ -16,6 +16,13 @@
 #define MAX_KEY_COLUMNS 16
 #define MAX_BATCH_KEYS 1024
 
+/* What the store holds under a key. */
+typedef enum Form
+{
+	FORM_ROW,
+	FORM_JSON,
+} Form;
+
 typedef enum KeyKind
 {
 	KEY_UNSUPPORTED,
@@ -45,11 +52,15 @@ extern KeyKind key_kind_of_type(Oid type);
 extern KeyKind key_kind_of_equality(Oid function);
 extern Oid key_value_type(const KeyColumn *column);
 
+extern int key_position_of(const PrimaryKey *key, AttrNumber attnum);
+
 extern Datum key_value(Datum datum, Oid type);
+extern Datum key_value_of_text(const KeyColumn *column, char *string);
 extern void key_values_of_row(const PrimaryKey *key, TupleTableSlot *row, Datum *values);
 extern int key_values_sort(const KeyColumn *column, Datum *values, int count);
 
 extern bool key_encode(const PrimaryKey *key, const Datum *values, StoreKey *encoded);
+extern void key_decode(const PrimaryKey *key, const StoreKey *encoded, Datum *values);
 extern void key_scan_init(const PrimaryKey *key, ScanKey scan_keys);
 
 #endif

@@ -87,9 +87,18 @@ lookup_end(Lookup *lookup)
 
 	if (!shared_memory_exists())
 		return;
-	counter_add(COUNTER_sql_cache_hits, lookup->hits);
-	counter_add(COUNTER_sql_cache_misses, lookup->misses);
-	counter_add(COUNTER_sql_cache_bypasses, lookup->bypasses);
+	if (lookup->for_resp)
+	{
+		counter_add(COUNTER_cache_hits, lookup->hits);
+		counter_add(COUNTER_cache_misses, lookup->misses);
+		counter_add(COUNTER_database_reads, lookup->misses + lookup->bypasses);
+	}
+	else
+	{
+		counter_add(COUNTER_sql_cache_hits, lookup->hits);
+		counter_add(COUNTER_sql_cache_misses, lookup->misses);
+		counter_add(COUNTER_sql_cache_bypasses, lookup->bypasses);
+	}
 	if (lookup_uses_cache(lookup))
 	{
 		table_counter_add(lookup->space.table, TABLE_HITS, lookup->hits);
@@ -174,7 +183,7 @@ lookup_uncached_batch(Lookup *lookup, const Datum *values, int column, const Dat
 	return probe(lookup, with_array, column, direction);
 }
 
-TupleTableSlot *
+static TupleTableSlot *
 lookup_image_row(Lookup *lookup, const StoreValue *image)
 {
 	if (!lookup->cached_row)
@@ -204,23 +213,34 @@ is_settled(BufferHeapTupleTableSlot *row, uint64 *xmin)
 	return has_no_writer && !TransactionIdIsCurrentTransactionId(inserter);
 }
 
-/* Offer the row just read to the store. The epoch and the version were read before it. */
-static void
-fill(Lookup *lookup, const StoreKey *key, uint64 version)
+/* Whether no transaction, even one that has not committed, has a row with that key. */
+static bool
+is_absent_for_all(const Lookup *lookup, const Datum *values)
 {
-	BufferHeapTupleTableSlot *row = (BufferHeapTupleTableSlot *) lookup->table_row;
-	TupleDesc descriptor = lookup->table_row->tts_tupleDescriptor;
-	Size length = row_image_estimate(row->base.tuple, descriptor);
-	uint64 xmin;
+	SnapshotData dirty;
+	Lookup everything = {lookup->relation, &dirty, lookup->mapping,
+						 .context = CurrentMemoryContext};
 
-	if (length > STORE_MAX_VALUE_LENGTH || !store_admits(key, length) || !is_settled(row, &xmin))
-		return;
+	InitDirtySnapshot(dirty);
 
-	StoreValue image = row_image_make(row->base.tuple, descriptor);
+	bool absent = lookup_in_table(&everything, values) == NULL;
 
-	image.xmin = xmin;
-	if (image.length <= STORE_MAX_VALUE_LENGTH && store_put(&lookup->space, key, &image, version))
-		counter_add(COUNTER_sql_cache_fills, 1);
+	lookup_end(&everything);
+	return absent;
+}
+
+/* Whether a value of that length, made of what has just been found, may go to store_put. */
+bool
+lookup_may_publish(Lookup *lookup, const Datum *values, Finding *finding, Size length)
+{
+	if (finding->source == SOURCE_UNPUBLISHABLE || length > STORE_MAX_VALUE_LENGTH ||
+		!store_admits(&finding->key, length))
+		return false;
+	if (finding->source == SOURCE_NO_ROW)
+		return lookup->mapping.notes_new_keys && is_absent_for_all(lookup, values);
+	/* A row from the store will be invalidated like any other, and all its forms with it. */
+	return finding->source == SOURCE_STORE ||
+		   is_settled((BufferHeapTupleTableSlot *) lookup->table_row, &finding->xmin);
 }
 
 /* Start fetching a key's bucket, and return the hash to give store_prefetch_entry a little later.
@@ -238,30 +258,57 @@ lookup_prefetch(Lookup *lookup, const Datum *values)
 
 /* The row with that key as the snapshot sees it, or NULL. */
 TupleTableSlot *
-lookup_row(Lookup *lookup, const Datum *values)
+lookup_find(Lookup *lookup, const Datum *values, Finding *finding)
 {
-	StoreKey key;
 	StoreValue image;
-	uint64 version;
 
-	if (!lookup_uses_cache(lookup) || !key_encode(&lookup->mapping.key, values, &key))
+	finding->source = SOURCE_UNPUBLISHABLE;
+	finding->xmin = 0;
+	if (!lookup_uses_cache(lookup) || !key_encode(&lookup->mapping.key, values, &finding->key))
 	{
 		lookup->bypasses++;
 		return lookup_in_table(lookup, values);
 	}
 
-	bool cached = store_get(&lookup->space, &key, &image, &version);
+	bool cached = store_get(&lookup->space, &finding->key, NULL, &image, &finding->version);
 
 	if (cached && snapshot_sees(lookup->snapshot, image.xmin))
 	{
 		lookup->hits++;
+		finding->source = SOURCE_STORE;
+		finding->xmin = image.xmin;
 		return lookup_image_row(lookup, &image);
 	}
 
 	TupleTableSlot *row = lookup_in_table(lookup, values);
 
 	lookup->misses++;
-	if (row && !cached)
-		fill(lookup, &key, version);
+	if (!cached)
+		finding->source = row ? SOURCE_TABLE : SOURCE_NO_ROW;
+	return row;
+}
+
+/* The same, and a row that came from the table is offered to the store. */
+TupleTableSlot *
+lookup_row(Lookup *lookup, const Datum *values)
+{
+	Finding finding;
+	TupleTableSlot *row = lookup_find(lookup, values, &finding);
+
+	if (finding.source != SOURCE_TABLE)
+		return row;
+
+	HeapTuple tuple = ((BufferHeapTupleTableSlot *) row)->base.tuple;
+
+	if (!lookup_may_publish(lookup, values, &finding,
+							row_image_estimate(tuple, row->tts_tupleDescriptor)))
+		return row;
+
+	StoreValue image = row_image_make(tuple, row->tts_tupleDescriptor);
+
+	image.xmin = finding.xmin;
+	if (image.length <= STORE_MAX_VALUE_LENGTH &&
+		store_put(&lookup->space, &finding.key, &image, finding.version))
+		counter_add(COUNTER_sql_cache_fills, !lookup->for_resp);
 	return row;
 }

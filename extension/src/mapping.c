@@ -15,6 +15,7 @@
 #include "utils/rel.h"
 
 #include "attachment.h"
+#include "json_entry.h"
 #include "mapping.h"
 #include "pg_local_cache.h"
 #include "row_image.h"
@@ -98,6 +99,9 @@ read_catalog(Relation relation, Mapping *mapping)
 
 	*mapping = (Mapping){
 		.attached = attachment != NULL,
+		.notes_new_keys = settings.port && row_trigger && row_trigger->on_insert,
+		.json_is_cacheable =
+			settings.port && attachment && json_is_cacheable(RelationGetDescr(relation)),
 		.expires = expiry_column != NULL,
 		.row_trigger = row_trigger && row_trigger->in_force ? row_trigger->oid : InvalidOid,
 		.shape = row_shape(RelationGetDescr(relation)),

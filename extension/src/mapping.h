@@ -12,7 +12,9 @@ typedef struct Mapping
 	PrimaryKey key; /* no columns if the table has no usable key */
 	KeyIndex index;
 	bool attached;
-	bool cacheable; /* attached, eligible, and its triggers are in force */
+	bool cacheable;		 /* attached, eligible, and its triggers are in force */
+	bool notes_new_keys; /* so that a key's absence can be cached */
+	bool json_is_cacheable;
 	bool expires;
 	AttrNumber expiry_attnum; /* invalid if it expires by a column that is gone */
 	Oid row_trigger;

@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 
 #include "pg_local_cache.h"
+#include "resp_workers.h"
 #include "settings.h"
 
 PG_MODULE_MAGIC;
@@ -31,4 +32,5 @@ _PG_init(void)
 	invalidation_install_hooks();
 	executor_install_hooks();
 	planner_install_hooks();
+	workers_register();
 }

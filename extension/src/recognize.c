@@ -92,10 +92,7 @@ static int
 key_position(const PrimaryKey *key, Node *node)
 {
 	node = without_relabeling(node);
-	for (int i = 0; IsA(node, Var) && i < key->column_count; i++)
-		if (key->columns[i].attnum == ((Var *) node)->varattno)
-			return i;
-	return -1;
+	return IsA(node, Var) ? key_position_of(key, ((Var *) node)->varattno) : -1;
 }
 
 /* The key position that "column = value" would bind, if the index means the same by that. */

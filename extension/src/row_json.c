@@ -1,8 +1,7 @@
 /*
  * A row as the text that row_to_json would give this caller.
  *
- * JSON depends on the session's settings and on the catalog, so it is never cached. Instead the
- * work that row_to_json repeats for every value, finding out what its type needs, is done once.
+ * The work that row_to_json repeats for every value, finding out what its type needs, is done once.
  */
 #include "postgres.h"
 
@@ -223,4 +222,12 @@ row_writer_end(RowWriter *writer)
 {
 	if (writer->context)
 		FreeExprContext(writer->context, true);
+}
+
+text *
+json_in_utf8(text *json)
+{
+	char *converted = pg_server_to_any(VARDATA(json), VARSIZE(json) - VARHDRSZ, PG_UTF8);
+
+	return converted == VARDATA(json) ? json : cstring_to_text(converted);
 }

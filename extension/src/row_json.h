@@ -13,4 +13,6 @@ extern RowWriter *row_writer_create(Relation relation);
 extern text *row_writer_json(RowWriter *writer, TupleTableSlot *row);
 extern void row_writer_end(RowWriter *writer);
 
+extern text *json_in_utf8(text *json);
+
 #endif

@@ -15,6 +15,22 @@ typedef struct Settings
 	int cache_entries;
 	int relation_states;
 	int max_dirty_keys;
+
+	/* The RESP endpoint. */
+	int port;
+	char *bind_address;
+	int workers;
+	char *role;
+	int max_clients;
+	int max_clients_per_worker;
+	int idle_timeout_ms;
+	int statement_timeout_ms;
+	int lock_timeout_ms;
+	int singleflight_wait_ms;
+	int max_pipeline_commands;
+	char *auth_token_file;
+	char *auth_token;
+	bool allow_superuser;
 } Settings;
 
 /* All zero when the library is not preloaded. */

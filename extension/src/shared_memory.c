@@ -13,6 +13,7 @@
 #include "compat.h"
 #include "counters.h"
 #include "pg_local_cache.h"
+#include "resp_workers.h"
 #include "settings.h"
 #include "shared_memory.h"
 #include "store.h"
@@ -55,15 +56,18 @@ lay_out(Layout *layout)
 {
 	counters_lay_out(layout);
 	table_states_lay_out(layout);
+	workers_lay_out(layout);
 
-	Size fixed = BYTES_USED(*layout);
+	Size fixed = BYTES_USED(*layout) + workers_private_memory();
 
 	if (fixed + STORE_MINIMUM_SIZE > shared_memory_budget())
-		ereport(FATAL, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("pg_local_cache.memory_budget_mb is too small"),
-				errdetail("Fixed structures need %zu bytes and rows at least %zu more.", fixed,
-						  STORE_MINIMUM_SIZE),
-				errhint("Raise it, or lower max_connections or pg_local_cache.relation_states."));
+		ereport(
+			FATAL, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("pg_local_cache.memory_budget_mb is too small"),
+			errdetail("Fixed structures need %zu bytes and rows at least %zu more.", fixed,
+					  STORE_MINIMUM_SIZE),
+			errhint(
+				"Raise it, or lower max_connections or pg_local_cache's relation_states, workers or max_clients."));
 
 	store_lay_out(layout, shared_memory_budget() - fixed);
 }

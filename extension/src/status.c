@@ -3,10 +3,8 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/relation.h"
 #include "access/xlog.h"
-#include "funcapi.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 
@@ -16,13 +14,16 @@
 #include "mapping.h"
 #include "pg_local_cache.h"
 #include "reply.h"
+#include "resp_workers.h"
 #include "settings.h"
 #include "table_state.h"
+#include "worker_grants.h"
 
 /* Why an attached table is not served, or NULL. Starts serving it if no reader has yet. */
 static const char *
-serving_problem(Oid relid)
+serving_problem(const Attachment *attachment)
 {
+	Oid relid = attachment->relid;
 	const char *problem = server_problem();
 	Mapping mapping;
 
@@ -42,6 +43,8 @@ serving_problem(Oid relid)
 		problem = mapping_problem(relation, &mapping);
 		if (!problem && !is_served)
 			problem = mapping_serve(relation, &mapping);
+		if (!problem)
+			problem = worker_grants_problem(relid, attachment->options.writable);
 		relation_close(relation, NoLock);
 	}
 	UnlockRelationOid(relid, AccessShareLock);
@@ -61,7 +64,7 @@ pg_local_cache_health(PG_FUNCTION_ARGS)
 	foreach (cell, reasons ? NIL : attachments)
 	{
 		Oid relid = ((Attachment *) lfirst(cell))->relid;
-		const char *problem = serving_problem(relid);
+		const char *problem = serving_problem(lfirst(cell));
 
 		if (problem)
 			reasons =
@@ -69,6 +72,14 @@ pg_local_cache_health(PG_FUNCTION_ARGS)
 		else
 			served++;
 	}
+
+	WorkerTotals totals =
+		shared_memory_exists() && !RecoveryInProgress() ? workers_totals() : (WorkerTotals){0};
+
+	if (totals.running < totals.configured)
+		reasons = lappend(reasons,
+						  psprintf("%d of %d RESP workers are running; the server's log says why",
+								   totals.running, totals.configured));
 
 	return reply_jsonb(psprintf(
 		"{\"ready\": %s, \"reasons\": %s, \"preloaded\": %s, \"enabled\": %s, \"in_recovery\": %s, "
@@ -79,9 +90,10 @@ pg_local_cache_health(PG_FUNCTION_ARGS)
 }
 
 static void
-add_table_row(FunctionCallInfo fcinfo, Oid relid, const char *namespace)
+add_table_row(FunctionCallInfo fcinfo, const Attachment *attachment, const char *namespace)
 {
-	const char *problem = serving_problem(relid);
+	Oid relid = attachment->relid;
+	const char *problem = serving_problem(attachment);
 	int table = shared_memory_exists() ? table_state_find(relid) : NO_TABLE;
 	Usage usage = table == NO_TABLE ? (Usage){0} : table_state_usage(table);
 	int64 counts[TABLE_COUNTER_COUNT] = {0};
@@ -122,54 +134,7 @@ pg_local_cache_tables(PG_FUNCTION_ARGS)
 		char *namespace = attachment_namespace(attachment->relid, &attachment->options);
 
 		if (namespace)
-			add_table_row(fcinfo, attachment->relid, namespace);
+			add_table_row(fcinfo, attachment, namespace);
 	}
 	return (Datum) 0;
-}
-
-/* Columns go by name, so that a new library can answer for an extension not yet updated. */
-static void
-read_metrics(TupleDesc columns, Datum *values)
-{
-	table_states_flush_if_requested();
-
-	Usage usage = table_states_usage();
-	const struct
-	{
-		const char *name;
-		int64 value;
-	} metrics[] = {{"up", 1},
-				   {"entries", usage.entries},
-				   {"used_bytes", usage.bytes},
-				   {"cache_capacity", store_capacity()},
-				   {"shared_memory_bytes", shared_memory_size()},
-				   {"estimated_memory_bytes", shared_memory_size()},
-				   {"memory_budget_bytes", shared_memory_budget()},
-#define COUNTER_METRIC(name) {#name "_total", counter_total(COUNTER_##name)},
-				   FOR_EACH_COUNTER(COUNTER_METRIC)
-#undef COUNTER_METRIC
-	};
-
-	for (int column = 0; column < columns->natts; column++)
-		for (size_t i = 0; i < lengthof(metrics); i++)
-			if (namestrcmp(&TupleDescAttr(columns, column)->attname, metrics[i].name) == 0)
-				values[column] = Int64GetDatum(metrics[i].value);
-}
-
-SQL_FUNCTION(pg_local_cache_metrics);
-
-/* What does not run, or all of it without the preload, counts zero. */
-Datum
-pg_local_cache_metrics(PG_FUNCTION_ARGS)
-{
-	TupleDesc columns;
-
-	get_call_result_type(fcinfo, NULL, &columns);
-
-	Datum *values = palloc0(columns->natts * sizeof(Datum));
-	bool *nulls = palloc0(columns->natts * sizeof(bool));
-
-	if (shared_memory_exists())
-		read_metrics(columns, values);
-	return HeapTupleGetDatum(heap_form_tuple(BlessTupleDesc(columns), values, nulls));
 }

@@ -32,7 +32,8 @@ typedef struct Entry
 	uint32 length;		/* with this header */
 	uint32 hash;		/* the half of the key's hash that picks the bucket */
 	uint16 table;
-	uint16 key_length;
+	uint16 form : 4;
+	uint16 key_length : 12;
 	uint64 epoch;
 	uint64 xmin;
 	char bytes[FLEXIBLE_ARRAY_MEMBER]; /* the key, padding, the value */
@@ -72,6 +73,7 @@ typedef struct Ring
 /* One fill slides at most this much before it evicts whatever comes next. */
 #define MAX_SLIDE_BYTES (64 * 1024)
 #define READ_ATTEMPTS 4
+#define ANY_FORM (-1)
 /* Past this the processor sees by itself that memory is being read in order. */
 #define PREFETCH_BYTES 320
 
@@ -87,6 +89,7 @@ void
 store_lay_out(Layout *layout, Size available)
 {
 	StaticAssertStmt(sizeof(Bucket) == 64, "a bucket must fill one cache line");
+	StaticAssertStmt(sizeof(StoreBuffer) >= MAX_ENTRY_LENGTH, "a buffer must hold any entry");
 
 	/* A small cap needs few shards: a fill can only evict from its own. */
 	if (settings.cache_entries > 0)
@@ -222,7 +225,7 @@ drop_corrupt(uint32 shard, Bucket *bucket, int index, uint64 version)
  */
 static Entry *
 copy_entry(const StoreSpace *space, uint32 shard, Bucket *bucket, int index, uint32 slot,
-		   uint64 version)
+		   uint64 version, StoreBuffer *buffer)
 {
 	const volatile Entry *shared = entry_at(shard, offset_in(slot));
 	uint32 length = shared->length;
@@ -231,7 +234,7 @@ copy_entry(const StoreSpace *space, uint32 shard, Bucket *bucket, int index, uin
 	if (shared->epoch != space->epoch)
 		return NULL;
 	if (length_is_possible(length, log_size - offset_in(slot)))
-		copy = memcpy(palloc(length), entry_at(shard, offset_in(slot)), length);
+		copy = memcpy(buffer ? buffer : palloc(length), entry_at(shard, offset_in(slot)), length);
 
 	pg_read_barrier();
 	if (pg_atomic_read_u64(&bucket->version) != version)
@@ -278,11 +281,12 @@ store_prefetch_entry(uint64 hash)
 }
 
 /*
- * Copy the key's value into the current memory context. Found or not, report the key's version,
- * which a caller who goes on to read the value elsewhere must show to store_put.
+ * Copy the key's value into the buffer, or without one into new memory. Found or not, report the
+ * key's version, which a caller who goes on to read the value elsewhere must show to store_put.
  */
 bool
-store_get(const StoreSpace *space, const StoreKey *key, StoreValue *value, uint64 *version)
+store_get(const StoreSpace *space, const StoreKey *key, StoreBuffer *buffer, StoreValue *value,
+		  uint64 *version)
 {
 	uint32 shard = shard_of(key->hash);
 	Bucket *bucket = bucket_of(shard, key->hash);
@@ -300,12 +304,13 @@ store_get(const StoreSpace *space, const StoreKey *key, StoreValue *value, uint6
 		{
 			uint32 slot = pg_atomic_read_u32(&bucket->slots[index]);
 
-			if ((slot & SLOT_TAG_MASK) != tag)
+			if ((slot & SLOT_TAG_MASK) != tag ||
+				entry_at(shard, offset_in(slot))->form != key->form)
 				continue;
 
-			Entry *entry = copy_entry(space, shard, bucket, index, slot, *version);
+			Entry *entry = copy_entry(space, shard, bucket, index, slot, *version, buffer);
 
-			if (!entry || entry->key_length != key->length ||
+			if (!entry || entry->form != key->form || entry->key_length != key->length ||
 				memcmp(entry->bytes, key->bytes, key->length) != 0)
 				continue;
 
@@ -321,9 +326,17 @@ store_get(const StoreSpace *space, const StoreKey *key, StoreValue *value, uint6
 	return false;
 }
 
-/* Walk the space's values, from position zero. Entries that change meanwhile may be skipped. */
+/* Whether nothing has happened to the key since store_get reported that version. */
 bool
-store_next(const StoreSpace *space, uint64 *position, StoreValue *value)
+store_version_is(uint64 hash, uint64 version)
+{
+	pg_read_barrier();
+	return pg_atomic_read_u64(&bucket_of(shard_of(hash), hash)->version) == version;
+}
+
+/* Walk a space from position zero, without hashes. Entries that change meanwhile may be skipped. */
+bool
+store_next(const StoreSpace *space, uint64 *position, StoreKey *key, StoreValue *value)
 {
 	while (*position < (uint64) slot_count())
 	{
@@ -340,10 +353,14 @@ store_next(const StoreSpace *space, uint64 *position, StoreValue *value)
 		if (slot == EMPTY_SLOT || version & 1)
 			continue;
 
-		Entry *entry = copy_entry(space, number / buckets_per_shard, bucket, index, slot, version);
+		Entry *entry =
+			copy_entry(space, number / buckets_per_shard, bucket, index, slot, version, NULL);
 
 		if (entry)
 		{
+			key->form = entry->form;
+			key->length = entry->key_length;
+			memcpy(key->bytes, entry->bytes, key->length);
 			*value = value_of(entry);
 			return true;
 		}
@@ -520,11 +537,12 @@ free_slot(uint32 shard, Bucket *bucket)
 	return victim;
 }
 
-/* Drop whatever has this hash, and return the table of a live entry among it. */
+/* Drop what has this hash in that form, and count the live entries among it and note their table.
+ */
 static int
-drop_by_hash(uint32 shard, Bucket *bucket, uint64 hash)
+drop_by_hash(uint32 shard, Bucket *bucket, uint64 hash, int form, int *table)
 {
-	int table = NO_TABLE;
+	int dropped = 0;
 
 	for (int index = 0; index < SLOTS_PER_BUCKET; index++)
 	{
@@ -532,10 +550,13 @@ drop_by_hash(uint32 shard, Bucket *bucket, uint64 hash)
 		const Entry *entry = entry_at(shard, offset_in(slot));
 
 		if ((slot & SLOT_TAG_MASK) == tag_of(hash) && entry->hash == (uint32) hash &&
-			drop(shard, bucket, index))
-			table = entry->table;
+			(form == ANY_FORM || entry->form == form) && drop(shard, bucket, index))
+		{
+			*table = entry->table;
+			dropped++;
+		}
 	}
-	return table;
+	return dropped;
 }
 
 static bool
@@ -545,7 +566,7 @@ insert(const StoreSpace *space, const StoreKey *key, const StoreValue *value)
 	Bucket *bucket = bucket_of(shard, key->hash);
 	uint32 length = ENTRY_LENGTH(key->length, value->length);
 
-	drop_by_hash(shard, bucket, key->hash);
+	drop_by_hash(shard, bucket, key->hash, key->form, &(int){0});
 
 	int index = free_slot(shard, bucket);
 
@@ -560,6 +581,7 @@ insert(const StoreSpace *space, const StoreKey *key, const StoreValue *value)
 		.length = length,
 		.hash = key->hash,
 		.table = space->table,
+		.form = key->form,
 		.key_length = key->length,
 		.epoch = space->epoch,
 		.xmin = value->xmin,
@@ -591,24 +613,26 @@ store_put(const StoreSpace *space, const StoreKey *key, const StoreValue *value,
 	return stored;
 }
 
-/* Remove the key's entry and fail every fill of it that is under way. */
-void
+/* Remove the key's entries, returning their number, and fail every fill of it that is under way. */
+int
 store_invalidate(uint64 hash)
 {
 	uint32 shard = shard_of(hash);
 	Bucket *bucket = bucket_of(shard, hash);
+	int table = NO_TABLE;
 
 	LWLockAcquire(&locks[shard].lock, LW_EXCLUSIVE);
-	int table = drop_by_hash(shard, bucket, hash);
+	int dropped = drop_by_hash(shard, bucket, hash, ANY_FORM, &table);
 
 	pg_atomic_write_u64(&bucket->version, pg_atomic_read_u64(&bucket->version) + 2);
 	LWLockRelease(&locks[shard].lock);
 
-	if (table != NO_TABLE)
+	if (dropped > 0)
 	{
 		/* The key had earned its place, so one more miss brings it back. */
 		remember_miss(bucket, hash);
-		counter_add(COUNTER_invalidations, 1);
-		table_counter_add(table, TABLE_INVALIDATIONS, 1);
+		counter_add(COUNTER_invalidations, dropped);
+		table_counter_add(table, TABLE_INVALIDATIONS, dropped);
 	}
+	return dropped;
 }

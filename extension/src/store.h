@@ -10,9 +10,11 @@
 #define STORE_MAX_VALUE_LENGTH 8192
 #define STORE_MINIMUM_SIZE ((Size) 1024 * 1024)
 
+/* A key may have a value in each of several forms. Invalidation goes by hash, and drops all. */
 typedef struct StoreKey
 {
 	uint64 hash;
+	int form;
 	int length;
 	char bytes[STORE_MAX_KEY_LENGTH];
 } StoreKey;
@@ -32,19 +34,26 @@ typedef struct StoreValue
 	uint64 xmin;
 } StoreValue;
 
+/* Room for any entry. */
+typedef struct StoreBuffer
+{
+	uint64 words[(64 + STORE_MAX_KEY_LENGTH + STORE_MAX_VALUE_LENGTH) / sizeof(uint64)];
+} StoreBuffer;
+
 extern void store_lay_out(Layout *layout, Size available);
 extern int64 store_capacity(void);
 
 /* Each step of a lookup waits for memory. Asking ahead, in this order, overlaps the waits. */
 extern void store_prefetch_bucket(uint64 hash);
 extern void store_prefetch_entry(uint64 hash);
-extern bool store_get(const StoreSpace *space, const StoreKey *key, StoreValue *value,
-					  uint64 *version);
-extern bool store_next(const StoreSpace *space, uint64 *position, StoreValue *value);
+extern bool store_get(const StoreSpace *space, const StoreKey *key, StoreBuffer *buffer,
+					  StoreValue *value, uint64 *version);
+extern bool store_version_is(uint64 hash, uint64 version);
+extern bool store_next(const StoreSpace *space, uint64 *position, StoreKey *key, StoreValue *value);
 
 extern bool store_admits(const StoreKey *key, int value_length);
 extern bool store_put(const StoreSpace *space, const StoreKey *key, const StoreValue *value,
 					  uint64 version);
-extern void store_invalidate(uint64 hash);
+extern int store_invalidate(uint64 hash);
 
 #endif

@@ -28,18 +28,22 @@ pg_local_cache_trigger(PG_FUNCTION_ARGS)
 		ereport(ERROR, errcode(ERRCODE_E_R_I_E_TRIGGER_PROTOCOL_VIOLATED),
 				errmsg("pg_local_cache's trigger function must be fired after a write"));
 
-	if (TRIGGER_FIRED_FOR_ROW(event->tg_event))
-		invalidation_note_row(event->tg_relation, event->tg_trigslot);
-	else
+	if (!TRIGGER_FIRED_FOR_ROW(event->tg_event))
 		invalidation_note_table(event->tg_relation);
+	else if (TRIGGER_FIRED_BY_INSERT(event->tg_event))
+		invalidation_note_row(event->tg_relation, NULL, event->tg_trigslot);
+	else
+		invalidation_note_row(event->tg_relation, event->tg_trigslot,
+							  TRIGGER_FIRED_BY_UPDATE(event->tg_event) ? event->tg_newslot : NULL);
 	return PointerGetDatum(NULL);
 }
 
-/* Evaluated as the trigger's WHEN clause, whose OLD is the inner tuple. */
+/* Evaluated as the trigger's WHEN clause, whose OLD is the inner tuple and NEW the outer. */
 static Datum
 note_row_instead_of_firing(ExprState *condition, ExprContext *context, bool *is_null)
 {
-	invalidation_note_row(condition->evalfunc_private, context->ecxt_innertuple);
+	invalidation_note_row(condition->evalfunc_private, context->ecxt_innertuple,
+						  context->ecxt_outertuple);
 	*is_null = false;
 	return BoolGetDatum(false);
 }
