@@ -32,7 +32,9 @@ MUTATIONS = {
     "version": Mutation("store.c", "(&bucket->version) == version &&", "(&bucket->version) + 1 &&"),
     "epoch": Mutation("store.c", "shared->epoch != space->epoch", "false"),
     "filler-epoch": Mutation(
-        "lookup.c", "image.xmin = xmin;", "image.xmin = xmin; lookup->space.epoch = usable_epoch(lookup);"
+        "lookup.c",
+        "image.xmin = finding.xmin;",
+        "image.xmin = finding.xmin; lookup->space.epoch = usable_epoch(lookup);",
     ),
     "xmax": Mutation("lookup.c", "HeapTupleHeaderIsOnlyLocked(header)", "true"),
     "snapshot": Mutation("lookup.c", "cached && snapshot_sees(lookup->snapshot, image.xmin)", "cached"),
