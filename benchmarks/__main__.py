@@ -4,10 +4,28 @@ import argparse
 import re
 import shutil
 
-from benchmarks import lanes, sql, tables
+from benchmarks import lanes, resp, sql, tables
 from benchmarks.results import table_head
 from devtools import postgres
 from devtools.machine import run, scratch_directory
+
+
+def measure(stock: sql.Server, ours: sql.Server, wanted: re.Pattern[str], pairs: int, seconds: int) -> None:
+    if sql_lanes := [lane for lane in lanes.CORE + lanes.WIDE if wanted.search(lane.title)]:
+        print(table_head("stock"))
+        for lane in sql_lanes:
+            print(sql.compare(stock, ours, lane, pairs, seconds).row(), flush=True)
+
+    if wanted.search(title := "Shared memory per cached row"):
+        print(f"\n{title}: {sql.bytes_per_row(ours, tables.BASE, 128):.0f} bytes (target 240)")
+
+    resp_lanes = [lane for lane in resp.LANES if wanted.search(lane.title)]
+    if resp_lanes and not shutil.which("micromamba"):
+        print("\nSkipping RESP: Valkey comes from conda-forge, which needs micromamba.")
+    elif resp_lanes:
+        print(f"\n{run(resp.valkey_programs() / 'valkey-server', '--version')}\n{table_head('Valkey')}")
+        for comparison in resp.compare(ours, resp_lanes, pairs, seconds):
+            print(comparison.row(), flush=True)
 
 
 def main() -> None:
@@ -26,15 +44,8 @@ def main() -> None:
         installation = postgres.find(arguments.postgres).private_copy(directory / "postgresql")
         installation.install_extension()
         print(run(installation.pg_config, "--version"))
-        print(table_head("stock"), flush=True)
         with sql.server_pair(installation) as (stock, ours):
-            for lane in lanes.CORE + lanes.WIDE:
-                if re.search(arguments.only, lane.title):
-                    print(
-                        sql.compare(stock, ours, lane, arguments.pairs, arguments.seconds).row(), flush=True
-                    )
-            if re.search(arguments.only, title := "Shared memory per cached row"):
-                print(f"\n{title}: {sql.bytes_per_row(ours, tables.BASE, 128):.0f} bytes (target 240)")
+            measure(stock, ours, re.compile(arguments.only), arguments.pairs, arguments.seconds)
 
 
 main()

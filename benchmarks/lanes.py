@@ -107,7 +107,22 @@ CORE = [
     ),
 ]
 
+# Also 10,000 rows, but spread over the table instead of side by side.
+SCATTERED = "100 * random(1, {keys} / 100)"
+
 WIDE = [
+    Lane("Scattered rows, prepared, pipelined", tables.BASE, POINT, keys=1_000_000, draw=SCATTERED),
+    Lane(
+        "Scattered rows, unprepared, pipelined",
+        tables.BASE,
+        POINT,
+        "extended",
+        keys=1_000_000,
+        draw=SCATTERED,
+    ),
+    Lane(
+        "Scattered rows, simple protocol", tables.BASE, POINT, "simple", False, keys=1_000_000, draw=SCATTERED
+    ),
     Lane("Text key", tables.TEXT_KEY, "SELECT * FROM {table} WHERE id = 'session:' || :key"),
     Lane(
         "uuid key, simple protocol",

@@ -21,7 +21,10 @@ class Table:
         ]
 
 
-PAYLOAD_COLUMNS = "owner_id integer, active boolean, price numeric(10, 2), updated_at timestamptz, name text, description text"
+PAYLOAD_COLUMNS = (
+    "owner_id integer, active boolean, price numeric(10, 2), updated_at timestamptz, "
+    "name text, description text"
+)
 PAYLOAD_VALUES = (
     "n % 1000, n % 2 = 0, n % 9973 / 7.0, timestamptz '2026-01-01' + n * interval '1 second', "
     "'item number ' || n, repeat(md5(n::text), 3) || 'abcde'"
