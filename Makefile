@@ -4,7 +4,7 @@ PYTHON ?= python3
 APT_GET = $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -qq
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint pytest matrix sanitize mutations scenario scenarios bench
+.PHONY: demo test lint pytest matrix sanitize fuzz mutations scenario scenarios bench
 
 $(VENV)/requirements.done $(VENV)/requirements-dev.done: $(VENV)/%.done: %.txt requirements.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --requirement $<
@@ -25,6 +25,9 @@ demo: $(VENV)/requirements.done
 scenario scenarios: $(VENV)/requirements-dev.done
 	$(BIN)/python -m devtools.scenarios $(if $(filter scenario,$@),$(or $(NAME),default)) $(if $(filter 1,$(VM)),--vm)
 
+fuzz: $(VENV)/requirements-dev.done
+	$(BIN)/python -m devtools.fuzz $(OPTIONS)
+
 mutations: $(VENV)/requirements-dev.done
 	$(BIN)/python -m devtools.mutations
 
@@ -32,7 +35,7 @@ lint: $(VENV)/requirements-dev.done
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror extension/src/*.[ch]
+	$(BIN)/clang-format --dry-run --Werror extension/src/*.[ch] extension/test/fuzz/*.c
 	$(BIN)/ansible-lint --offline
 
 # The oldest and the newest PostgreSQL come from conda-forge. CI must not go without them.

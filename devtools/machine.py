@@ -1,5 +1,6 @@
 """The development machine: its packages, its cache directory and its accounts."""
 
+import fcntl
 import os
 import pwd
 import subprocess
@@ -54,8 +55,11 @@ def install_packages(*packages: str) -> None:
         print("Installing", ", ".join(missing), flush=True)
         # Ubuntu's needrestart would otherwise restart any server whose libraries get upgraded on the way.
         apt = [*SUDO, "env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1", "apt-get"]
-        run(*apt, "update")
-        run(*apt, "install", "--yes", "--no-install-recommends", *missing)
+        # apt fails rather than wait for another apt, such as that of a parallel test.
+        with open(__file__) as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            run(*apt, "update")
+            run(*apt, "install", "--yes", "--no-install-recommends", *missing)
 
 
 @contextmanager
