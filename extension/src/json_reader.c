@@ -3,6 +3,7 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "access/xlog.h"
@@ -17,7 +18,13 @@
 #include "json_entry.h"
 #include "json_reader.h"
 #include "reply.h"
+#include "resp_output.h"
 #include "visibility.h"
+
+/* A stored value can be several times as long as its JSON: a jsonb array of digits is six. */
+#define WIDEST_RESP_ROW (16 * RESP_MAX_VALUE)
+
+text json_too_wide;
 
 void
 json_reader_check(Relation relation, Mapping *mapping)
@@ -139,6 +146,25 @@ has_passed(TimestampTz expiry)
 	return expiry <= GetCurrentTransactionStartTimestamp();
 }
 
+static bool
+is_too_wide(const JsonReader *reader, TupleTableSlot *row)
+{
+	Size width = 0;
+
+	if (!reader->lookup.for_resp)
+		return false;
+
+	slot_getallattrs(row);
+	for (int i = 0; i < row->tts_nvalid; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(row->tts_tupleDescriptor, i);
+
+		if (!row->tts_isnull[i] && !column->attisdropped && column->attlen == -1)
+			width += toast_raw_datum_size(row->tts_values[i]);
+	}
+	return width > WIDEST_RESP_ROW;
+}
+
 /* From the store if this snapshot may use what is there, else from the row, and then into it. */
 static text *
 read_shared_json(JsonReader *reader, Datum *values)
@@ -158,6 +184,10 @@ read_shared_json(JsonReader *reader, Datum *values)
 	}
 
 	TupleTableSlot *row = lookup_find(lookup, values, &finding);
+
+	if (row && is_too_wide(reader, row))
+		return has_passed(expiry_of(&lookup->mapping, row)) ? NULL : &json_too_wide;
+
 	text *json = row ? json_in_utf8(row_writer_json(reader->writer, row)) : NULL;
 
 	entry = json ? (JsonEntry){VARDATA(json), VARSIZE(json) - VARHDRSZ,
@@ -185,6 +215,10 @@ json_reader_row(JsonReader *reader, Datum *values)
 		json = read_by_query(reader, values);
 	else if ((row = lookup_row(&reader->lookup, values)) &&
 			 !has_passed(expiry_of(&reader->lookup.mapping, row)))
+	{
+		if (is_too_wide(reader, row))
+			return &json_too_wide;
 		json = row_writer_json(reader->writer, row);
+	}
 	return json && reader->lookup.for_resp ? json_in_utf8(json) : json;
 }

@@ -15,6 +15,9 @@ typedef struct JsonReader
 	bool shares_json; /* through the store, for hits without a transaction */
 } JsonReader;
 
+/* For RESP, what stands for a row so large that it was not even printed. */
+extern text json_too_wide;
+
 /* Raises an error unless the caller may read the table this way. */
 extern void json_reader_check(Relation relation, Mapping *mapping);
 

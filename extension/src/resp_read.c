@@ -6,6 +6,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
@@ -191,6 +192,8 @@ read_rows(ReadKind kind, Output *output, const Slice *texts, int count)
 
 	for (int i = 0; i < count; i++)
 		keys[i] = wire_key_open(texts[i]);
+	for (int i = 0; i < count; i++)
+		wire_key_recheck(&keys[i]);
 	PushActiveSnapshot(GetTransactionSnapshot());
 
 	if (kind == READ_MGET)
@@ -199,10 +202,14 @@ read_rows(ReadKind kind, Output *output, const Slice *texts, int count)
 	{
 		JsonReader *reader = reader_for(&readers, keys[i].table);
 		MemoryContext caller = MemoryContextSwitchTo(per_row);
+		int settings_level = NewGUCNestLevel();
 		text *json = json_reader_row(reader, keys[i].values);
 
+		/* A policy or a cast must not change how the next table's rows are printed, and cached. */
+		AtEOXact_GUC(false, settings_level);
 		present += json != NULL;
-		if (kind != READ_EXISTS && json && VARSIZE(json) - VARHDRSZ > RESP_MAX_VALUE)
+		if (kind != READ_EXISTS && json &&
+			(json == &json_too_wide || VARSIZE(json) - VARHDRSZ > RESP_MAX_VALUE))
 			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 					errmsg("the row's JSON is longer than %d bytes", RESP_MAX_VALUE));
 		if (kind != READ_EXISTS)

@@ -9,6 +9,7 @@
 #include "access/table.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_type.h"
+#include "common/int.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "storage/lmgr.h"
@@ -29,8 +30,6 @@
 #include "resp_workers.h"
 #include "settings.h"
 #include "worker_grants.h"
-
-#define MAX_SAFE_DIGITS 18
 
 static HTAB *tables;
 static WireTable *last_used;
@@ -122,6 +121,18 @@ find_table(Slice name)
 	return last_used && !last_used->stale ? last_used : NULL;
 }
 
+static void
+count_if_ungranted(Oid relid)
+{
+	Attachment *attachment = attachment_of(relid);
+
+	if (attachment && worker_grants_problem(relid, attachment->options.writable))
+	{
+		counter_add(COUNTER_mapping_reload_failures, 1);
+		pg_atomic_write_u32(&this_worker->lacks_a_table, true);
+	}
+}
+
 static Oid
 lock_by_name(Slice name)
 {
@@ -138,6 +149,8 @@ lock_by_name(Slice name)
 	if (strcmp(database, settings.database) != 0)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_DATABASE),
 				errmsg("database \"%s\" is not served here", database));
+	/* First, since the lookup itself fails without USAGE on the schema. */
+	count_if_ungranted(get_relname_relid(table, get_namespace_oid(schema, false)));
 	return RangeVarGetRelid(makeRangeVar(schema, table, -1), AccessShareLock, false);
 }
 
@@ -150,11 +163,6 @@ load_table(Slice name, Oid relid)
 	Attachment *attachment = attachment_of(relid);
 	bool found;
 
-	if (attachment && worker_grants_problem(relid, attachment->options.writable))
-	{
-		counter_add(COUNTER_mapping_reload_failures, 1);
-		pg_atomic_write_u32(&this_worker->lacks_a_table, true);
-	}
 	json_reader_check(relation, &loaded.mapping);
 	table_close(relation, NoLock);
 
@@ -231,6 +239,7 @@ wire_key_open(Slice text)
 	TableKey key = {.table = wire_table_open(wire.table)};
 	const PrimaryKey *primary = &key.table->mapping.key;
 
+	key.relid = primary->relid;
 	if (!order_fields(key.table, &wire, fields))
 		refuse(ERRCODE_INVALID_PARAMETER_VALUE, "use a key of", primary->relid,
 			   "it must name each primary-key column exactly once");
@@ -239,21 +248,35 @@ wire_key_open(Slice text)
 	return key;
 }
 
+/* Renaming a schema locks none of its tables, so a name can pass to another within a command. */
+void
+wire_key_recheck(const TableKey *key)
+{
+	WireTable *table = key->table;
+
+	if (table->mapping.key.relid != key->relid ||
+		(table->stale && lock_by_name((Slice){table->name, table->name_length}) != key->relid))
+		refuse(ERRCODE_T_R_SERIALIZATION_FAILURE, "use a key of", key->relid,
+			   "its schema was renamed during the command");
+}
+
 static inline bool
 read_plain_integer(Slice text, Datum *value)
 {
 	bool negative = text.length > 0 && text.bytes[0] == '-';
 	int64 number = 0;
 
-	if (text.length == negative || text.length - negative > MAX_SAFE_DIGITS)
+	if (text.length == negative)
 		return false;
 	for (int i = negative; i < text.length; i++)
 	{
-		if (text.bytes[i] < '0' || text.bytes[i] > '9')
+		int digit = text.bytes[i] - '0';
+
+		if (digit < 0 || digit > 9 || pg_mul_s64_overflow(number, 10, &number) ||
+			pg_add_s64_overflow(number, negative ? -digit : digit, &number))
 			return false;
-		number = number * 10 + (text.bytes[i] - '0');
 	}
-	*value = Int64GetDatum(negative ? -number : number);
+	*value = Int64GetDatum(number);
 	return true;
 }
 

@@ -26,6 +26,7 @@ typedef struct WireTable
 	StoreSpace json_space;
 
 	SPIPlanPtr upsert;
+	bool upsert_updates; /* false if the key is all that can be written */
 	SPIPlanPtr delete;
 } WireTable;
 
@@ -33,6 +34,7 @@ typedef struct WireTable
 typedef struct TableKey
 {
 	WireTable *table;
+	Oid relid; /* what the table's name meant when the key was opened */
 	Datum values[MAX_KEY_COLUMNS];
 } TableKey;
 
@@ -45,5 +47,6 @@ extern WireTable *wire_key_encode(Slice text, StoreKey *key);
 /* In a transaction. These lock the table, and raise an error for what is wrong. */
 extern WireTable *wire_table_open(Slice name);
 extern TableKey wire_key_open(Slice text);
+extern void wire_key_recheck(const TableKey *key);
 
 #endif

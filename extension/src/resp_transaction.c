@@ -8,12 +8,13 @@
 
 #include "access/xact.h"
 #include "catalog/namespace.h"
-#include "commands/async.h"
 #include "commands/prepare.h"
 #include "commands/trigger.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
+#include "tcop/tcopprot.h"
+#include "tcop/utility.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/portal.h"
@@ -22,6 +23,8 @@
 
 #include "resp_transaction.h"
 #include "settings.h"
+
+static ProcessUtility_hook_type next_utility;
 
 char *
 client_text(Slice utf8)
@@ -39,6 +42,51 @@ require_acceptable_role(int level)
 				errmsg("the RESP worker's role \"%s\" must not be a superuser", settings.role));
 }
 
+/* Any role may change its own password and default settings, and those would outlast the worker. */
+static void
+run_utility(PlannedStmt *statement, const char *source, bool read_only_tree,
+			ProcessUtilityContext context, ParamListInfo parameters, QueryEnvironment *environment,
+			DestReceiver *destination, QueryCompletion *completion)
+{
+	if (GetUserId() == GetSessionUserId() && (IsA(statement->utilityStmt, AlterRoleStmt) ||
+											  IsA(statement->utilityStmt, AlterRoleSetStmt)))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("a RESP command cannot run ALTER ROLE as the worker's role"));
+	next_utility(statement, source, read_only_tree, context, parameters, environment, destination,
+				 completion);
+}
+
+void
+transactions_init(void)
+{
+	next_utility = ProcessUtility_hook ? ProcessUtility_hook : standard_ProcessUtility;
+	ProcessUtility_hook = run_utility;
+}
+
+/*
+ * A cancel or a termination ends the wait for a synchronous standby as if it had succeeded. RESP
+ * has no warnings, and a write that was acknowledged then would be lost at a failover.
+ */
+static void
+commit_write(void)
+{
+	pqsignal(SIGINT, SIG_IGN);
+	PG_TRY();
+	{
+		CHECK_FOR_INTERRUPTS();
+		CommitTransactionCommand();
+	}
+	PG_FINALLY();
+	{
+		pqsignal(SIGINT, StatementCancelHandler);
+	}
+	PG_END_TRY();
+
+	if (ProcDiePending)
+		ereport(FATAL, errcode(ERRCODE_ADMIN_SHUTDOWN),
+				errmsg("terminating a RESP worker without acknowledging its last write"));
+}
+
 static void
 run_and_commit(Work work, Output *output, const Slice *arguments, int count)
 {
@@ -54,13 +102,22 @@ run_and_commit(Work work, Output *output, const Slice *arguments, int count)
 
 	AtEOXact_GUC(false, settings_level);
 	PortalHashTableDeleteAll();
-	Async_UnlistenAll();
-	ResetTempTableNamespace();
 
-	/* A cancelled wait for a synchronous standby would still commit, and be acknowledged. */
+	bool has_written = TransactionIdIsValid(GetTopTransactionIdIfAny());
+
+	if (has_written)
+	{
+		PushActiveSnapshot(GetTransactionSnapshot());
+		ResetTempTableNamespace();
+		PopActiveSnapshot();
+	}
+
 	disable_timeout(STATEMENT_TIMEOUT, false);
 	CHECK_FOR_INTERRUPTS();
-	CommitTransactionCommand();
+	if (has_written)
+		commit_write();
+	else
+		CommitTransactionCommand();
 }
 
 /* Errors are the client's business, and may quote its data, so they are not logged. */

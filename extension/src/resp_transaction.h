@@ -9,6 +9,8 @@
 
 typedef void (*Work)(Output *output, const Slice *arguments, int count);
 
+extern void transactions_init(void);
+
 /* If the work or its commit fails, what it has written is replaced by an error. */
 extern void transaction_run(Work work, Output *output, const Slice *arguments, int count);
 

@@ -71,6 +71,7 @@ connect_to_database(void)
 	CommitTransactionCommand();
 	json_entry_note_settings();
 	wire_tables_init();
+	transactions_init();
 }
 
 static void

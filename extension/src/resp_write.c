@@ -11,6 +11,7 @@
 #include "catalog/pg_type.h"
 #include "parser/parse_relation.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/jsonb.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -42,8 +43,9 @@ add_to_list(StringInfo list, const char *item)
 
 /* The key's values are the first parameters, and the row's JSON the last. */
 static char *
-upsert_sql(Relation relation, const PrimaryKey *key)
+upsert_sql(Relation relation, const Mapping *mapping, bool *updates)
 {
+	const PrimaryKey *key = &mapping->key;
 	StringInfoData columns, values, key_columns, assignments;
 
 	initStringInfo(&columns);
@@ -58,8 +60,7 @@ upsert_sql(Relation relation, const PrimaryKey *key)
 
 		if (position >= 0)
 			add_to_list(&key_columns, name);
-		/* A key is written as given even if it is an identity. The table makes the rest of those.
-		 */
+		/* A key is written as given, even an identity. The table makes any other identity. */
 		if (column->attisdropped || column->attgenerated ||
 			(position < 0 && column->attidentity == ATTRIBUTE_IDENTITY_ALWAYS))
 			continue;
@@ -71,12 +72,13 @@ upsert_sql(Relation relation, const PrimaryKey *key)
 			add_to_list(&assignments, psprintf("%s = EXCLUDED.%s", name, name));
 	}
 
+	*updates = assignments.len > 0;
 	return psprintf("INSERT INTO %s AS t (%s) OVERRIDING SYSTEM VALUE SELECT %s "
 					"FROM pg_catalog.json_populate_record(NULL::%s, $%d) AS given "
-					"ON CONFLICT (%s) DO %s%s",
+					"ON CONFLICT (%s) DO %s%s RETURNING %s",
 					table_name(key->relid), columns.data, values.data, table_name(key->relid),
-					key->column_count + 1, key_columns.data,
-					assignments.len ? "UPDATE SET " : "NOTHING", assignments.data);
+					key->column_count + 1, key_columns.data, *updates ? "UPDATE SET " : "NOTHING",
+					assignments.data, key_condition_sql(mapping));
 }
 
 static SPIPlanPtr
@@ -95,17 +97,41 @@ prepare(const char *sql, const PrimaryKey *key)
 	return plan;
 }
 
-static void
-execute(SPIPlanPtr plan, const TableKey *key, const char *json)
+/* What the one boolean that a write returns said, if it wrote a row. */
+typedef enum Returned
+{
+	RETURNED_NOTHING,
+	RETURNED_FALSE,
+	RETURNED_TRUE,
+} Returned;
+
+static Returned
+execute(SPIPlanPtr plan, int expected_status, const TableKey *key, const char *json)
 {
 	int column_count = key->table->mapping.key.column_count;
 	Datum parameters[MAX_KEY_COLUMNS + 1];
+	Returned returned = RETURNED_NOTHING;
+	bool is_null;
 
 	memcpy(parameters, key->values, column_count * sizeof(Datum));
 	parameters[column_count] = CStringGetTextDatum(json);
-	if (SPI_execute_plan(plan, parameters, NULL, false, 0) < 0)
-		elog(ERROR, "could not run a prepared write");
+
+	int settings_level = NewGUCNestLevel();
+
+	if (SPI_execute_plan(plan, parameters, NULL, false, 0) != expected_status)
+		refuse(ERRCODE_FEATURE_NOT_SUPPORTED, "write to", key->relid, "a rule replaces the write");
+	/* The next key may be for another owner's table. */
+	AtEOXact_GUC(false, settings_level);
+	wire_key_recheck(key);
+
+	if (SPI_tuptable->numvals > 0)
+		returned =
+			DatumGetBool(SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1, &is_null))
+				? RETURNED_TRUE
+				: RETURNED_FALSE;
+	SPI_freetuptable(SPI_tuptable);
 	counter_add(COUNTER_database_writes, 1);
+	return returned;
 }
 
 static bool
@@ -152,20 +178,20 @@ check_fields(Relation relation, const TableKey *key, const char *json)
 	}
 }
 
-/* Assignment cuts spaces off a string that is too long, and a trigger can change a key. */
-static void
-check_key_was_written(Relation relation, const TableKey *key)
+static bool
+key_exists(Relation relation, const TableKey *key)
 {
 	Lookup lookup;
 
 	CommandCounterIncrement();
 	PushActiveSnapshot(GetTransactionSnapshot());
 	lookup_begin(&lookup, relation, GetActiveSnapshot());
-	if (!lookup_in_table(&lookup, key->values))
-		refuse(ERRCODE_DATA_EXCEPTION, "write to", RelationGetRelid(relation),
-			   "the row would not be stored under this key");
+
+	bool exists = lookup_in_table(&lookup, key->values) != NULL;
+
 	lookup_end(&lookup);
 	PopActiveSnapshot();
+	return exists;
 }
 
 void
@@ -173,19 +199,27 @@ write_set(Output *output, const Slice *arguments, int count)
 {
 	TableKey key = writable_key(arguments[0]);
 	WireTable *table = key.table;
-	Relation relation = table_open(table->mapping.key.relid, RowExclusiveLock);
+	Relation relation = table_open(key.relid, RowExclusiveLock);
 	char *json = client_text(arguments[1]);
 
 	check_fields(relation, &key, json);
 	PushActiveSnapshot(GetTransactionSnapshot());
 	SPI_connect();
 	if (!table->upsert)
-		table->upsert = prepare(upsert_sql(relation, &table->mapping.key), &table->mapping.key);
-	execute(table->upsert, &key, json);
+		table->upsert = prepare(upsert_sql(relation, &table->mapping, &table->upsert_updates),
+								&table->mapping.key);
+
+	Returned has_the_key = execute(table->upsert, SPI_OK_INSERT_RETURNING, &key, json);
+
 	SPI_finish();
 	PopActiveSnapshot();
 
-	check_key_was_written(relation, &key);
+	/* Assignment cuts spaces off a string that is too long, and a trigger can change or skip a row.
+	 */
+	if (has_the_key == RETURNED_FALSE ||
+		(has_the_key == RETURNED_NOTHING && (table->upsert_updates || !key_exists(relation, &key))))
+		refuse(ERRCODE_DATA_EXCEPTION, "write to", key.relid,
+			   "the row would not be stored under this key");
 	table_close(relation, NoLock);
 	output_status(output, "OK");
 }
@@ -202,7 +236,6 @@ void
 write_delete(Output *output, const Slice *keys, int count)
 {
 	int64 deleted = 0;
-	bool is_null;
 
 	SPI_connect();
 	for (int i = 0; i < count; i++)
@@ -213,11 +246,7 @@ write_delete(Output *output, const Slice *keys, int count)
 		PushActiveSnapshot(GetTransactionSnapshot());
 		if (!table->delete)
 			table->delete = prepare(delete_sql(&table->mapping), &table->mapping.key);
-		execute(table->delete, &key, "");
-		deleted +=
-			SPI_processed > 0 &&
-			DatumGetBool(SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1, &is_null));
-		SPI_freetuptable(SPI_tuptable);
+		deleted += execute(table->delete, SPI_OK_DELETE_RETURNING, &key, "") == RETURNED_TRUE;
 		PopActiveSnapshot();
 	}
 	SPI_finish();
