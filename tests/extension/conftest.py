@@ -7,9 +7,10 @@ import pytest
 from devtools.cluster import empty_cluster
 from devtools.machine import run, scratch_directory
 
-pytest.register_assert_rewrite("tests.extension.harness", "tests.extension.protocols")
+pytest.register_assert_rewrite("tests.extension.harness", "tests.extension.protocols", "tests.extension.resp")
 
 from tests.extension.harness import Server, wait_until  # noqa: E402
+from tests.extension.resp import endpoint_of  # noqa: E402
 
 hypothesis.settings.register_profile("no-shrinking", phases=[hypothesis.Phase.generate])
 
@@ -33,7 +34,7 @@ DROP_EVERYTHING = """
     UNION ALL SELECT format('DROP SCHEMA %I CASCADE', nspname) FROM pg_namespace
         WHERE nspname !~ '^(pg_|information_schema$|local_cache$)'
     UNION ALL SELECT format('DROP OWNED BY %1$I; DROP ROLE %1$I', rolname) FROM pg_roles
-        WHERE rolname !~ '^(pg_|postgres$)'
+        WHERE rolname !~ '^(pg_|postgres$|local_cache_worker$)'
     UNION ALL SELECT 'CREATE SCHEMA public; GRANT ALL ON SCHEMA public TO PUBLIC'
 """
 
@@ -98,8 +99,37 @@ def shared_server(running_server):
 
 
 @pytest.fixture
-def server(shared_server):
-    """A server with the extension and no tables."""
+def start_endpoint(start_server):
+    """Starts servers of the test's own with RESP on. Keywords are pg_local_cache settings."""
+    with ExitStack() as stack:
+        yield lambda *settings, **ours: stack.enter_context(endpoint_of(start_server(*settings), **ours))
+
+
+@pytest.fixture(scope="session")
+def shared_endpoint(running_server):
+    with running_server() as server, endpoint_of(server) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def endpoint(shared_endpoint, server):
+    """The RESP port of `server`, with one worker."""
+    yield shared_endpoint
+    shared_endpoint.disconnect()
+
+
+@pytest.fixture
+def client(endpoint):
+    return endpoint.connect()
+
+
+@pytest.fixture
+def server(request):
+    """A server with the extension and no tables. RESP is on only for a test that uses `endpoint`."""
+    if "endpoint" in request.fixturenames:
+        shared_server = request.getfixturevalue("shared_endpoint").server
+    else:
+        shared_server = request.getfixturevalue("shared_server")
     yield shared_server
     shared_server.disconnect()
     # One test that crashes the server should not fail those after it.

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import psycopg
 from psycopg import pq
 
-from devtools.cluster import SUPERUSER
+from devtools.cluster import SUPERUSER, empty_cluster
 
 ROW_1 = "SELECT v FROM t WHERE id = 1"
 ALICE = [("alice",)]
@@ -164,3 +164,15 @@ class Server:
         with self.counting() as counted:
             yield
         assert (counted.hits > 0, counted.misses, counted.bypasses) == (True, 0, 0)
+
+
+@contextmanager
+def standby_of(primary):
+    with empty_cluster(primary.cluster.installation) as cluster:
+        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        primary.cluster.run("pg_basebackup", "--pgdata", cluster.data_dir, *options)
+        cluster.start()
+        wait_until(lambda: primary.stock.run("SELECT FROM pg_stat_replication WHERE replay_lsn IS NOT NULL"))
+        standby = Server(cluster)
+        yield standby
+        standby.disconnect()

@@ -1,11 +1,9 @@
 """Subscribers, standbys and promotion."""
 
-from contextlib import contextmanager
-
 import pytest
 
-from devtools.cluster import SUPERUSER, empty_cluster
-from tests.extension.harness import ALICE, CAROL, ROW_1, WRITE_CAROL, Server, wait_until
+from devtools.cluster import SUPERUSER
+from tests.extension.harness import ALICE, CAROL, ROW_1, WRITE_CAROL, standby_of, wait_until
 
 BATCH = "SELECT * FROM t WHERE id IN (1, 2, 3)"
 
@@ -89,18 +87,6 @@ def primary(start_server):
     session = start_server().session()
     session.create_t()
     return session
-
-
-@contextmanager
-def standby_of(primary):
-    with empty_cluster(primary.cluster.installation) as cluster:
-        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
-        primary.cluster.run("pg_basebackup", "--pgdata", cluster.data_dir, *options)
-        cluster.start()
-        wait_until(lambda: primary.stock.run("SELECT FROM pg_stat_replication WHERE replay_lsn IS NOT NULL"))
-        standby = Server(cluster)
-        yield standby
-        standby.disconnect()
 
 
 def test_a_standby_reads_the_table_until_it_is_promoted(primary):

@@ -1,0 +1,154 @@
+"""SET and DEL."""
+
+import pytest
+
+from tests.extension.harness import ROW_1
+from tests.extension.resp import ALICE, BOBBY, CAROL, WORKERS, attach_writable, key
+
+
+def test_writes_are_committed_and_seen_by_sql_when_acknowledged(endpoint, client, server):
+    db = endpoint.writable_t()
+    assert (client.cached(key(1)), db.cached(ROW_1)) == (ALICE, [("alice",)])
+    with server.counting() as counted:
+        assert client.set(key(1), id=1, v="carol") == "OK"
+        assert (db.read(ROW_1), client.cached(key(1))) == ([("carol",)], CAROL)
+        assert client.call("DEL", key(1)) == 1
+        assert (db.read(ROW_1), client.cached(key(1))) == ([], None)
+    assert counted.database_writes == 2
+    assert client.call("DEL", key(1), key(2), key(2)) == 1
+
+
+def test_set_replaces_the_whole_row(client, db):
+    db.run("CREATE TABLE t (id int PRIMARY KEY, a text DEFAULT 'unused', gone int, b text)")
+    attach_writable(db)
+    assert client.set(key(1), a="a", b="b") == "OK"
+    db.run("ALTER TABLE t DROP gone, ADD c int")
+    assert client.set(key(1), c=3) == "OK"
+    assert db.run("TABLE t") == [(1, None, None, 3)]
+
+
+def test_what_get_returns_can_be_set_without_loss(client, db):
+    db.run(r"""
+        CREATE TYPE pair AS (a int, b text);
+        CREATE TABLE t (
+            id int PRIMARY KEY, n numeric, f float8, b bytea, at timestamptz,
+            j json, k jsonb, a int[], p pair);
+        INSERT INTO t VALUES (1, 0.12345678901234567890123450, 1 / 3.0, '\x00ff', now(),
+            '{"b": 1, "a": 2}', '"text"', '{{1,NULL},{3,4}}', (1, 'x'))""")
+    attach_writable(db)
+    before = db.value("SELECT t::text FROM t")
+    row = client.call("GET", key(1))
+    assert row.decode() == db.value("SELECT row_to_json(t)::text FROM t")
+    assert [client.call("DEL", key(1)), client.call("SET", key(1), row)] == [1, "OK"]
+    assert db.value("SELECT t::text FROM t") == before
+
+
+@pytest.mark.parametrize("storage", ["STORED", pytest.param("VIRTUAL", marks=pytest.mark.since(18))])
+def test_identity_and_generated_columns(client, db, storage):
+    db.run(f"""
+        CREATE TABLE t (
+            id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, serial int GENERATED ALWAYS AS IDENTITY,
+            n int, twice int GENERATED ALWAYS AS (2 * n) {storage})""")
+    attach_writable(db)
+    assert client.set(key(50), n=1) == "OK"
+    row = client.cached(key(50))
+    assert row == {"id": 50, "serial": 1, "n": 1, "twice": 2}
+    assert client.set(key(50), **row | {"n": 4}) == "OK"
+    assert client.cached(key(50)) == row | {"n": 4, "twice": 8}
+
+
+@pytest.mark.parametrize(
+    ("row", "sqlstate"),
+    [
+        ('{"id": 2}', "22023"),
+        ('{"id": null}', "22023"),
+        ('{"w": "misspelt"}', "42703"),
+        ('{"ctid": "(0,1)"}', "42703"),
+        ('["carol"]', "22023"),
+        ('"carol"', "22023"),
+        ("carol", "22P02"),
+        ('{"v": ""}', "23514"),
+        ('{"v": "bobby"}', "23505"),
+    ],
+)
+def test_a_refused_set_changes_nothing(endpoint, client, row, sqlstate):
+    db = endpoint.writable_t()
+    db.run("ALTER TABLE t ADD CHECK (v <> ''), ADD UNIQUE (v) DEFERRABLE INITIALLY DEFERRED")
+    assert client.call("SET", key(1), row).sqlstate == sqlstate
+    assert client.mget(key(1), key(2)) == [ALICE, BOBBY]
+
+
+def test_del_deletes_all_its_keys_or_none(endpoint, client):
+    db = endpoint.writable_t()
+    db.run("CREATE TABLE referrer (id int REFERENCES t INITIALLY DEFERRED); INSERT INTO referrer VALUES (2)")
+    assert client.call("DEL", key(1), key(2)).sqlstate == "23503"
+    assert client.call("DEL", key(1), "nonsense").sqlstate == "42601"
+    assert client.mget(key(1), key(2)) == [ALICE, BOBBY]
+
+
+@pytest.mark.parametrize("body", ["NEW.id = 2; RETURN NEW", "NEW.id = 4; RETURN NEW", "RETURN NULL"])
+@pytest.mark.parametrize("number", [1, 3], ids=["existing", "new"])
+def test_a_set_that_a_trigger_diverts_is_not_acknowledged(endpoint, client, body, number):
+    db = endpoint.writable_t()
+    db.run(f"""
+        CREATE FUNCTION divert() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {body}; END';
+        CREATE TRIGGER divert BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION divert()""")
+    assert client.set(key(number), v="carol").sqlstate == "22000"
+    assert db.run("TABLE t ORDER BY id") == [(1, "alice"), (2, "bobby")]
+
+
+def test_a_generated_key_must_come_out_as_given(client, db):
+    db.run("CREATE TABLE t (n int, id int GENERATED ALWAYS AS (2 * n) STORED PRIMARY KEY, v text)")
+    attach_writable(db)
+    assert [client.set(key(2), n=1), client.set(key(10), n=5)] == ["OK", "OK"]
+    assert client.set(key(2), n=5, v="misplaced").sqlstate == "22000"
+    assert db.value("SELECT count(v) FROM t") == 0
+
+
+@pytest.mark.parametrize("also", ["", "; DELETE FROM log"], ids=["alone", "with another delete"])
+def test_a_del_that_a_rule_replaces_is_refused(endpoint, client, also):
+    db = endpoint.writable_t()
+    db.run(f"""
+        CREATE TABLE log AS SELECT 1 AS id;
+        CREATE RULE soft AS ON DELETE TO t
+            DO INSTEAD (UPDATE t SET v = NULL WHERE id = old.id RETURNING t.* {also})""")
+    assert client.call("DEL", key(1)).sqlstate == "0A000"
+    assert client.get(key(1)) == ALICE
+
+
+def test_a_set_does_not_follow_its_name_to_another_table(endpoint, client):
+    db = endpoint.writable_t()
+    db.run("CREATE SCHEMA next CREATE TABLE t (LIKE public.t INCLUDING ALL)")
+    db.run("GRANT ALL ON SCHEMA next TO PUBLIC; GRANT ALL ON next.t TO PUBLIC")
+    assert client.set(key(3)) == "OK"
+    db.run("BEGIN; LOCK t IN SHARE MODE")
+    db.run("ALTER SCHEMA public RENAME TO old; ALTER SCHEMA next RENAME TO public")
+    client.send("SET", key(1), "{}")
+    endpoint.wait_for_worker_in("Lock")
+    db.run("COMMIT")
+    assert client.reply().sqlstate == "40001"
+    assert db.run("TABLE public.t") == []
+
+
+def test_a_set_waits_for_a_concurrent_insert_and_then_wins(endpoint, client):
+    db = endpoint.writable_t()
+    db.run("BEGIN; INSERT INTO t VALUES (3, 'first')")
+    client.send("SET", key(3), '{"v": "second"}')
+    endpoint.wait_for_worker_in("Lock")
+    db.run("COMMIT")
+    assert client.reply() == "OK"
+    assert client.cached(key(3))["v"] == "second"
+
+
+def test_a_write_that_no_synchronous_standby_has_is_never_acknowledged(start_endpoint):
+    endpoint = start_endpoint()
+    endpoint.writable_t()
+    db = endpoint.server.restart({"synchronous_standby_names": "absent"})
+    endpoint.wait_for_workers()
+    client = endpoint.connect()
+    client.send("SET", key(1), '{"v": "carol"}')
+    endpoint.wait_for_worker_in("SyncRep")
+    assert db.read(ROW_1) == [("alice",)]
+    db.run(f"SELECT pg_cancel_backend(pid) {WORKERS}; SELECT pg_sleep(0.1)")
+    db.run(f"SELECT pg_terminate_backend(pid) {WORKERS}")
+    assert client.is_closed_without_reply()
