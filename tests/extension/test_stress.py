@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor, wait
 
 import pytest
 
-from tests.extension import stress
+from tests.extension import resp, stress
 
 SETTINGS = {
     "pg_local_cache.cache_entries": stress.ROWS // 8,
@@ -25,16 +25,19 @@ def commit_prepared_transactions(db):
 
 
 @pytest.mark.timeout(0)
-def test_no_read_is_stale_or_torn(start_server, pytestconfig):
-    server = start_server(SETTINGS)
+def test_no_read_is_stale_or_torn(start_endpoint, pytestconfig):
+    endpoint = start_endpoint(SETTINGS, workers=2)
+    server = endpoint.server
     db = server.session()
     db.run(stress.SCHEMA)
     db.attach("t")
+    resp.attach_writable(db, "notes")
     context = multiprocessing.get_context("spawn")
     finished = context.Event()
-    shared = (context.Array("q", stress.GROUPS), finished)
+    shared = (context.Array("q", stress.GROUPS), context.Array("q", stress.NOTES), finished, endpoint.port)
     work = [(stress.write, pytestconfig.option.stress_writes)] * 2
     work += [(stress.read, None)] * 3 + [(stress.disturb, None)]
+    work += [(stress.write_note, None), (stress.read_note, None)]
 
     with server.counting() as counted, ProcessPoolExecutor(len(work), context, stress.share, shared) as pool:
         processes = [
@@ -53,4 +56,5 @@ def test_no_read_is_stale_or_torn(start_server, pytestconfig):
     print(dict(outcomes), {name: count for name, count in vars(counted).items() if count})
     assert min(outcomes["cancelled"], outcomes["terminated"]) > 0
     assert min(counted.hits, counted.evictions, counted.invalidations, counted.dirty_key_limit_fallbacks) > 0
+    assert min(counted.cache_hits, counted.negative_hits, counted.database_writes) > 0
     assert counted.corrupt_entries == 0
