@@ -40,6 +40,11 @@ MUTATIONS = {
     "snapshot": Mutation("lookup.c", "cached && snapshot_sees(lookup->snapshot, image.xmin)", "cached"),
     "own-write": Mutation("lookup.c", "may_have_written(lookup->relation)", "false"),
     "unserve": Mutation("invalidation.c", "dirty_table(relid)->altered = true", "dirty_table(relid)"),
+    "absence": Mutation(
+        "lookup.c", "is_absent_for_all(lookup, values)", "(is_absent_for_all(lookup, values) + 1)"
+    ),
+    "json-snapshot": Mutation("json_reader.c", " && snapshot_sees(lookup->snapshot, entry.xmin)", ""),
+    "one-moment": Mutation("resp_read.c", "!reads_are_one_moment(count)", "!reads_are_one_moment(0)"),
 }
 
 

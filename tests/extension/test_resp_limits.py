@@ -113,23 +113,35 @@ def test_client_slots(start_endpoint, max_clients, per_worker, limit):
     assert metrics["worker_memory_bytes"] + metrics["shared_memory_bytes"] <= metrics["memory_budget_bytes"]
 
 
-def test_blocked_commands_time_out_and_do_not_starve_other_clients(start_endpoint):
-    endpoint = start_endpoint(lock_timeout_ms=300)
+def block_a_pipeline_of_writes(endpoint, count):
+    """Returns the session that has locked table u, the blocked writer, and a client for table t."""
     db, writer, reader = endpoint.writable_t(), endpoint.connect(), endpoint.connect()
-    db.run("CREATE TABLE u (LIKE t INCLUDING ALL); INSERT INTO u TABLE t")
+    db.run("CREATE TABLE u (LIKE t INCLUDING ALL)")
     attach_writable(db, "u")
     assert reader.cached(key(1)) == ALICE
     db.run("BEGIN; LOCK u")
-    writer.socket.sendall(request("SET", key(1, "u"), "{}") * 100)
+    writer.socket.sendall(request("SET", key(1, "u"), "{}") * count)
     endpoint.wait_for_worker_in("Lock")
-    assert reader.get(key(1)) == ALICE
+    return db, writer, reader
+
+
+def test_a_hit_waits_for_one_blocked_write_at_most(endpoint, server):
+    db, writer, reader = block_a_pipeline_of_writes(endpoint, 3)
+    reader.send("GET", key(1))
+    # The cancel stands for a lock timeout, at a moment of the test's choosing.
+    server.stock.run(f"SELECT pg_sleep(0.01); SELECT pg_cancel_backend(pid) {WORKERS}")
+    assert decoded(reader.reply()) == ALICE
+    db.run("COMMIT")
+    assert [writer.reply().sqlstate, writer.reply(), writer.reply()] == ["57014", "OK", "OK"]
+
+
+def test_a_lock_on_one_table_leaves_the_others_served(start_endpoint):
+    db, writer, reader = block_a_pipeline_of_writes(start_endpoint(lock_timeout_ms=100), 500)
     assert reader.get(key(2)) == BOBBY
     assert reader.set(key(1), v="carol") == "OK"
     db.run("COMMIT")
-    replies = [writer.reply() for _ in range(100)]
-    # Each of the three commands waited for one of these, or two if the test itself was held up.
-    assert 1 <= len(failures := [reply for reply in replies if reply != "OK"]) <= 6
-    assert {failure.sqlstate for failure in failures} == {"55P03"}
+    replies = [writer.reply() for _ in range(500)]
+    assert (replies[0].sqlstate, replies[-1]) == ("55P03", "OK")
 
 
 def test_a_slow_command_is_cancelled_and_undone(start_endpoint):

@@ -1,5 +1,7 @@
 """GET, MGET and EXISTS against concurrent writes and changes of schema or settings."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.extension.harness import WRITE_CAROL, wait_until
@@ -73,6 +75,45 @@ def test_mget_does_not_mix_a_hit_with_a_later_miss(endpoint, client, db, t):
     endpoint.wait_for_worker_in("Lock")
     db.run("COMMIT")
     assert decoded(client.reply()) == [CAROL, CAROL]
+
+
+def test_mget_passes_over_entries_that_are_newer_than_its_snapshot(start_endpoint):
+    endpoint = start_endpoint(workers=2)
+    db, slow, quick = endpoint.writable_t(), endpoint.connect(), endpoint.connect()
+    db.run("CREATE TABLE gate (id int PRIMARY KEY); INSERT INTO gate VALUES (1)")
+    db.attach("gate")
+    db.run("""
+        ALTER TABLE gate ENABLE ROW LEVEL SECURITY; SELECT pg_advisory_lock(1);
+        CREATE POLICY pause ON gate USING (pg_advisory_xact_lock(1)::text = '')""")
+    names = [key(1), key(2), key(3)]
+    slow.send("MGET", key(1, "gate"), *names)
+    endpoint.wait_for_worker_in("Lock")
+    db.run(f"{WRITE_CAROL}; UPDATE t SET id = 3 WHERE id = 2")
+    assert [quick.cached(name) for name in names] == [CAROL, None, NEWCOMER]
+    db.run("SELECT pg_advisory_unlock(1)")
+    assert decoded(slow.reply()) == [{"id": 1}, ALICE, BOBBY, None]
+    assert [quick.hit(name) for name in names] == [CAROL, None, NEWCOMER]
+
+
+def test_a_batch_of_hits_never_shows_half_a_transaction(start_endpoint):
+    endpoint = start_endpoint(workers=2)
+    db, reader, filler = endpoint.writable_t(), endpoint.connect(), endpoint.connect()
+    db.run("UPDATE t SET v = repeat('x', 8000) WHERE id = 2")
+    # Nothing can pause a hit, so the wide row draws the batch out. EXISTS shares MGET's code and sends less.
+    batch = request("EXISTS", key(1), *[key(2)] * 1022, key(3))
+
+    def move_the_row_back_and_forth():
+        for _ in range(1000):
+            db.run("UPDATE t SET id = 4 - id WHERE id <> 2")
+            filler.mget(key(1), key(3))
+
+    with endpoint.server.counting() as counted, ThreadPoolExecutor(1) as thread:
+        moving = thread.submit(move_the_row_back_and_forth)
+        while not moving.done():
+            reader.socket.sendall(batch * 4)
+            assert [reader.reply() for _ in range(4)] == [1023] * 4
+        moving.result()
+    assert counted.cache_hits > 0
 
 
 def test_mget_while_its_schema_is_swapped_for_another(endpoint, client, db, t):
