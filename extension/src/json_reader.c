@@ -3,7 +3,6 @@
  */
 #include "postgres.h"
 
-#include "access/detoast.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "access/xlog.h"
@@ -19,6 +18,7 @@
 #include "json_reader.h"
 #include "reply.h"
 #include "resp_output.h"
+#include "row_width.h"
 #include "visibility.h"
 
 /* A stored value can be several times as long as its JSON: a jsonb array of digits is six. */
@@ -149,20 +149,7 @@ has_passed(TimestampTz expiry)
 static bool
 is_too_wide(const JsonReader *reader, TupleTableSlot *row)
 {
-	Size width = 0;
-
-	if (!reader->lookup.for_resp)
-		return false;
-
-	slot_getallattrs(row);
-	for (int i = 0; i < row->tts_nvalid; i++)
-	{
-		Form_pg_attribute column = TupleDescAttr(row->tts_tupleDescriptor, i);
-
-		if (!row->tts_isnull[i] && !column->attisdropped && column->attlen == -1)
-			width += toast_raw_datum_size(row->tts_values[i]);
-	}
-	return width > WIDEST_RESP_ROW;
+	return reader->lookup.for_resp && row_is_wider_than(row, WIDEST_RESP_ROW);
 }
 
 /* From the store if this snapshot may use what is there, else from the row, and then into it. */

@@ -27,14 +27,25 @@ def test_wide_rows(client, db):
     assert client.call("EXISTS", key(4)) == 1
 
 
-@pytest.mark.parametrize("extra", ["", ", r regclass"], ids=["JSON is cached", "JSON is not cached"])
-def test_a_huge_row_is_refused_without_being_read(client, db, extra):
+NUMBERS = "repeat('1e131071,', 500) || '1'"
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        ("text", "repeat('x', 50000000)"),
+        ("jsonb", f"('[' || {NUMBERS} || ']')::jsonb"),
+        ("parcel", f"ROW(1, NULL, ('{{' || {NUMBERS} || '}}')::numeric[])"),
+    ],
+    ids=["text", "jsonb", "nested"],
+)
+def test_a_huge_row_is_refused_without_being_printed(client, db, column, value):
     def peak_kilobytes():
         status = Path(f"/proc/{db.value(f'SELECT pid {WORKERS}')}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0])
 
-    db.run(f"CREATE TABLE t (id int PRIMARY KEY, v text {extra})")
-    db.run("INSERT INTO t VALUES (1, repeat('x', 50000000))")
+    db.run("CREATE TYPE parcel AS (size int, label jsonb, contents numeric[])")
+    db.run(f"CREATE TABLE t (id int PRIMARY KEY, v {column}); INSERT INTO t VALUES (1, {value})")
     db.attach("t")
     before = peak_kilobytes()
     assert (client.call("GET", key(1)).sqlstate, client.call("EXISTS", key(1))) == ("54000", 1)
