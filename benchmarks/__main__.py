@@ -36,7 +36,7 @@ def main() -> None:
         help="system, a major version from conda-forge, or the path of a pg_config",
     )
     parser.add_argument("--only", default="", help="a regular expression for the lanes' titles")
-    parser.add_argument("--pairs", type=int, default=5, help="runs of each server in each lane")
+    parser.add_argument("--pairs", type=int, default=3, help="runs of each server in each lane")
     parser.add_argument("--seconds", type=int, default=2, help="the length of a run")
     arguments = parser.parse_args()
 

@@ -5,6 +5,17 @@ import time
 from pathlib import Path
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+PROCESSORS = os.sched_getaffinity(0)
+
+
+def share_one_processor(server: int, wanted: bool = True) -> None:
+    """Put this process, a server and their future children on one processor, or back on all.
+
+    With a processor each, a lone client and its server would both sleep half the time. Waking a
+    virtual processor can cost more than a statement, and would be measured instead of it.
+    """
+    for pid in (0, server):
+        os.sched_setaffinity(pid, {max(PROCESSORS)} if wanted else PROCESSORS)
 
 
 def _fields(pid: int | str) -> list[str]:

@@ -13,7 +13,7 @@ from pathlib import Path
 import redis
 
 from benchmarks import tables
-from benchmarks.cpu import process_seconds, server_seconds
+from benchmarks.cpu import process_seconds, server_seconds, share_one_processor
 from benchmarks.results import Comparison, Sample
 from benchmarks.sql import Server
 from devtools.machine import CACHE, run
@@ -122,6 +122,7 @@ def run_once(endpoint: Endpoint, lane: Lane, seconds: int) -> Sample:
 
 def compare(ours: Server, lanes: list[Lane], pairs: int, seconds: int) -> Iterator[Comparison]:
     token = secrets.token_hex()
+    share_one_processor(ours.cluster.postmaster_pid)
     endpoint = turn_on(ours, token)
     with running_valkey(token) as valkey, endpoint.connect() as source, valkey.connect() as copy:
         for key in (KEY.replace("__rand_int__", f"{number:012}") for number in range(KEYS)):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from benchmarks.cpu import server_seconds
+from benchmarks.cpu import server_seconds, share_one_processor
 from benchmarks.lanes import UPDATE, Lane
 from benchmarks.results import Comparison, Sample
 from benchmarks.tables import Table
@@ -144,6 +144,7 @@ def compare(stock: Server, ours: Server, lane: Lane, pairs: int, seconds: int) -
         server.use_settings(lane.settings)
         server.create(lane.table)
         server.warm(lane.table, lane.keys)
+        share_one_processor(server.cluster.postmaster_pid, lane.clients == 1)
 
     before = ours.stats()
     samples = [(run_once(stock, lane, seconds), run_once(ours, lane, seconds)) for _ in range(pairs)]
