@@ -1,6 +1,7 @@
 VENV := .venv
 BIN := $(VENV)/bin
-PYTHON ?= python3
+# The distribution's, which the account of a scratch server can read, unlike one in root's home.
+PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 APT_GET = $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -qq
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 

@@ -24,7 +24,7 @@ from devtools.traffic import Traffic, traffic
 
 GUEST = Guest("db", "debian13")
 UNIT = "postgresql@17-main"
-SHARED = CHECKOUT / "molecule/shared"
+COMMON = CHECKOUT / "molecule/common"
 DIRECT = f"host={GUEST.name} dbname=app user=app"
 POOLED = f"{DIRECT} port=6432 password=app"
 WITHOUT_PGBOUNCER = {"pg_local_cache_pgbouncer_port": None}
@@ -76,9 +76,9 @@ def prepare() -> Controller:
     inventory.mkdir()
     groups = {group: {"hosts": {GUEST.name: None}} for group in ("pg_local_cache", "pooled")}
     (inventory / "hosts.json").write_text(json.dumps(groups))
-    (inventory / "group_vars").symlink_to(SHARED / "group_vars")
+    (inventory / "group_vars").symlink_to(COMMON / "group_vars")
     controller = Controller(inventory)
-    controller.run(SHARED / "prepare.yml")
+    controller.run(COMMON / "prepare.yml")
     sql(*(f"ALTER SYSTEM SET {name} = '{value}'" for name, value in SETTINGS.items()))
     plain_restart()
     sql(

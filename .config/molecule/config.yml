@@ -14,7 +14,7 @@ ansible:
   env:
     ANSIBLE_CONFIG: ${MOLECULE_PROJECT_DIRECTORY}/ansible.cfg
   playbooks:
-    prepare: ../shared/prepare.yml
+    prepare: ../common/prepare.yml
     converge: ../../playbooks/rollout.yml
 verifier:
   name: testinfra
@@ -26,4 +26,4 @@ provisioner:
   name: ansible
   inventory:
     links:
-      group_vars: ../shared/group_vars
+      group_vars: ../common/group_vars
