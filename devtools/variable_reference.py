@@ -6,13 +6,14 @@ from typing import Any
 
 from devtools.machine import CHECKOUT
 from plugins.module_utils.settings import SETTINGS
-from plugins.plugin_utils.inventory import OPTIONS, PREFIX
+from plugins.plugin_utils.inventory import OPTIONS, PREFIX, SETTING_OF
 
 PAGE = CHECKOUT / "docs/variables.md"
 # By the variable that each section starts with.
 SECTIONS = {
     "database": "Database and tables",
     "enabled": "Settings",
+    "resp_enabled": "RESP",
     "restart": "Restart",
     "allow_pending_changes": "Lifting a refusal",
     "pgbouncer_port": "PgBouncer",
@@ -35,8 +36,8 @@ the server's configuration, and takes the default shown.
 
 def row(variable: str, option: Mapping[str, Any]) -> str:
     text, default = re.sub(r"C\((.*?)\)", r"`\1`", option["description"]), option.get("default")
-    setting = SETTINGS.get(variable.removeprefix(PREFIX))
-    if setting and not option.get("required"):
+    setting = SETTINGS.get(SETTING_OF.get(variable, ""))
+    if setting and default is None and not option.get("required"):
         default = {"on": True, "off": False}.get(setting.default, setting.default)
         text += " From {:,} to {:,}.".format(*setting.bounds) if setting.bounds else ""
         text += " Needs no restart." if setting.reloadable else " A change restarts the server."

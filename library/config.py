@@ -5,6 +5,7 @@ short_description: Add the cache to a server's configuration, or take it out
 description:
   - Edits C(shared_preload_libraries) where it is set today, adding or removing only our entry, and keeps our
     settings in C(pg_local_cache.conf) beside C(postgresql.conf).
+  - With RESP on, that file also raises C(max_worker_processes) by the number of workers.
   - Rehearses first what will need a restart, and reloads for what does not. Never restarts.
 author: The pg_local_cache project
 extends_documentation_fragment:
@@ -54,6 +55,7 @@ from ..module_utils.module import (
     run_module,
     settings_of,
 )
+from ..module_utils.observe import observe_slots
 from ..module_utils.rehearsal import rehearse
 from ..module_utils.server import Server
 from ..module_utils.settings import Setup
@@ -76,8 +78,11 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
         settings = settings_of(parameters) if parameters["state"] == "present" else None
         configuration, running = server.configuration(), server.running()
         raise_all(configure.obstacles(configuration, server.postmaster().launch().settings, settings))
-        wanted = Setup() if settings is None else server.expected(server.installed_build(), settings)
-        edits = configure.edits_for(configuration, settings)
+        slots, wanted = observe_slots(server), Setup()
+        if settings is not None:
+            raise_all(slots.problems(settings, unready_standbys=[]))
+            wanted = server.expected(server.installed_build(), slots.added_to(settings))
+        edits = configure.edits_for(configuration, settings, slots.value_for(settings))
         needs_reload, pending = bool(running.reload_reasons(wanted)), running.restart_reasons(wanted)
         if edits and not check_mode:
             if pending:
@@ -85,7 +90,7 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
             server.remember()
             # Read again, so that an ALTER SYSTEM during the rehearsal is not written over.
             latest = server.configuration()
-            configure.write(latest, configure.edits_for(latest, settings))
+            configure.write(latest, configure.edits_for(latest, settings, slots.value_for(settings)))
         if needs_reload and not check_mode:
             reload(server, wanted)
     return {

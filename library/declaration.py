@@ -16,7 +16,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 variables:
-  description: Every variable but passwords, named without its prefix. C(settings) repeats the settings.
+  description: Every variable but secrets, named without its prefix. C(settings) repeats the settings.
   type: dict
   returned: success
 server:

@@ -5,6 +5,7 @@ short_description: Verify on the running server that the cache serves as declare
 description:
   - Checks the build and the settings in force, the tables, and C(local_cache.health()). Then reads a row by
     its key until it comes from the cache. Changes nothing, and fails with every problem it finds.
+  - With RESP on, waits for the workers and sends C(AUTH) and C(PING), except on a standby.
 author: The pg_local_cache project
 extends_documentation_fragment:
   - pg_local_cache.lifecycle.server

@@ -11,6 +11,7 @@ extends_documentation_fragment:
   - pg_local_cache.lifecycle.server
   - pg_local_cache.lifecycle.server.settings
   - pg_local_cache.lifecycle.server.tables
+  - pg_local_cache.lifecycle.server.token
 options:
   goal:
     description: The playbook to plan for.
@@ -61,7 +62,9 @@ EXAMPLES = r"""
 
 RETURN = r"""
 steps:
-  description: Any of C(install), C(configure), C(restart), C(extension), C(tables) and C(uninstall).
+  description: >-
+    Any of C(install), C(configure), C(resp), C(restart), C(extension), C(tables), C(resp_cleanup) and
+    C(uninstall).
   type: list
   elements: str
   returned: success
@@ -93,12 +96,12 @@ target:
 from dataclasses import replace
 from pathlib import Path
 
-from ..module_utils import configure, table_list
+from ..module_utils import configure, resp_token, table_list
 from ..module_utils.artifact import LIBRARY_FILE
 from ..module_utils.compiler import Toolchain
 from ..module_utils.database import HAS_PSYCOPG
 from ..module_utils.errors import raise_all
-from ..module_utils.module import SERVER, SETTINGS, TABLES, Parameters, Result, run_module, settings_of
+from ..module_utils.module import SERVER, SETTINGS, TABLES, TOKEN, Parameters, Result, run_module, settings_of
 from ..module_utils.observe import observe
 from ..module_utils.plan import PLANNERS, Declared, Plan, partial_plan
 from ..module_utils.server import Server
@@ -114,6 +117,7 @@ OPTIONS = {
     **SERVER,
     **SETTINGS,
     **TABLES,
+    **TOKEN,
     **{name: {"type": "bool", "default": default} for name, default in SWITCHES.items()},
     "goal": {"type": "str", "default": "rollout", "choices": list(PLANNERS)},
     "build": {"type": "str", "required": True},
@@ -147,7 +151,8 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
         return result_of(
             partial_plan(goal, server.postmaster().has_loaded(LIBRARY_FILE), declared), check_mode
         )
-    observed = observe(server, declared.tables, every_database=goal == "rollback")
+    token = resp_token.checked(parameters["token"])
+    observed = observe(server, declared.tables, goal == "rollback", declared.settings, token)
     pg_config = Path(parameters["pg_config"] or observed.layout.bindir / "pg_config")
     if goal == "rollout" and parameters["compiles_here"]:
         observed = replace(observed, tools=Toolchain(pg_config, observed.layout.major).inspect())

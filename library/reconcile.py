@@ -3,7 +3,8 @@ DOCUMENTATION = r"""
 module: reconcile
 short_description: Repair attached tables that are not served
 description:
-  - Puts back triggers that were disabled, dropped or altered. Tables that are served are not locked.
+  - Puts back triggers that were disabled, dropped or altered. Brings triggers and grants into line after
+    RESP was turned on or off. Other tables are not locked.
   - A table that can no longer be cached at all draws a warning.
 author: The pg_local_cache project
 extends_documentation_fragment:
@@ -47,7 +48,9 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
         repairable, warnings = tables.damaged(attached, catalog.candidates(session, attached))
         if not check_mode:
             tables.reconcile(session, repairable, patience_of(parameters))
-    before = [f"{name}: {attached[name].unserved_because}" for name in repairable]
+    before = [
+        f"{name}: {attached[name].unserved_because or 'RESP was turned on or off'}" for name in repairable
+    ]
     return {
         "changed": bool(repairable),
         "repaired": [str(name) for name in repairable],

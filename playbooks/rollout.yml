@@ -25,6 +25,10 @@
               ansible.builtin.import_role:
                 name: pg_local_cache.lifecycle.configure
 
+            - name: Prepare RESP
+              ansible.builtin.import_role:
+                name: pg_local_cache.lifecycle.resp
+
             - name: Restart
               ansible.builtin.import_role:
                 name: pg_local_cache.lifecycle.restart
@@ -36,6 +40,11 @@
             - name: Tables
               ansible.builtin.import_role:
                 name: pg_local_cache.lifecycle.tables
+
+            - name: Clean up after RESP
+              ansible.builtin.import_role:
+                name: pg_local_cache.lifecycle.resp
+                tasks_from: cleanup.yml
 
             - name: Verify
               ansible.builtin.import_role:

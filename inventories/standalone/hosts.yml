@@ -34,5 +34,9 @@ pg_local_cache:
     # Compile on another inventory host of the same platform, so that this one needs no compiler.
     # pg_local_cache_build_host: builder.example.com
 
+    # Serve Redis clients on 127.0.0.1, port 6380. Without a token, the host generates one.
+    # pg_local_cache_resp_enabled: true
+    # pg_local_cache_resp_token: "{{ vault_resp_token }}"
+
     # The kill switch. It needs no restart.
     # pg_local_cache_enabled: false

@@ -58,6 +58,13 @@ options:
     default: {}
 """
 
+    TOKEN = r"""
+options:
+  token:
+    description: The RESP token. Without it, the one on the host is kept, or one is generated.
+    type: str
+"""
+
     TABLES = r"""
 options:
   tables:

@@ -50,7 +50,13 @@ SELECT n.nspname, c.relname,
   LEFT JOIN pg_index AS i ON i.indrelid = c.oid AND i.indisprimary
 """
 _ATTACHMENTS = """
-SELECT n.nspname, c.relname, m.writable, m.namespace, m.expiry_column, m.key_columns::text[]
+SELECT n.nspname, c.relname, m.writable, m.namespace, m.expiry_column, m.key_columns::text[],
+       -- In tgtype, 1 is FOR EACH ROW and 4 is INSERT.
+       EXISTS (SELECT FROM pg_trigger AS t JOIN pg_proc AS p ON p.oid = t.tgfoid
+                WHERE t.tgrelid = c.oid AND p.pronamespace = 'local_cache'::regnamespace AND t.tgtype & 1 = 1
+                  AND (t.tgtype & 4 = 4) <> (SELECT setting <> '0' FROM pg_settings
+                                              WHERE name = 'pg_local_cache.port')
+                  AND current_setting('pg_local_cache.database', true) = current_database()) AS lags_resp
   FROM local_cache.mapping AS m
   JOIN pg_class AS c ON c.oid = m.relation
   JOIN pg_namespace AS n ON n.oid = c.relnamespace
@@ -78,6 +84,13 @@ class Attachment:
     options: Options
     key_columns: list[str] = field(default_factory=list)
     unserved_because: str | None = None
+    # Its trigger was made before RESP was turned on, or off.
+    lags_resp: bool = False
+
+    @property
+    def serves_sql(self) -> bool:
+        """The RESP role's grants are judged last, and SQL does without them."""
+        return not self.unserved_because or self.unserved_because.startswith("the RESP role ")
 
 
 def candidates(session: Session, names: Collection[TableName]) -> dict[TableName, Candidate]:
@@ -112,5 +125,5 @@ def attachments(session: Session) -> dict[TableName, Attachment]:
     for row in session.rows(_ATTACHMENTS):
         name = TableName(row.nspname, row.relname)
         options = Options(row.writable, row.namespace, row.expiry_column)
-        result[name] = Attachment(options, row.key_columns, reasons.get(name))
+        result[name] = Attachment(options, row.key_columns, reasons.get(name), row.lags_resp)
     return dict(sorted(result.items()))

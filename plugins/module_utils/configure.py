@@ -12,7 +12,7 @@ from typing import Optional
 from . import preload
 from .conffile import INCLUDES, LINE, SETTINGS_FILE, Assignment, Configuration, quote
 from .errors import Failure
-from .settings import PREFIX, SETTINGS
+from .settings import MANAGED, PREFIX, SETTINGS, SLOTS, full_name
 from .system import Account, replace_file, staging_path
 
 # New texts in the order in which they may safely be written. None deletes.
@@ -20,6 +20,7 @@ Edits = dict[Path, Optional[str]]
 
 HEADER = "# Written by the pg_local_cache rollout from its inventory. Changes made here are overwritten.\n"
 MARK = "\t# added by the pg_local_cache rollout"
+KEPT = "\t# kept by the pg_local_cache rollback: a standby needs as many as its primary"
 
 
 def staged_preload(configuration: Configuration) -> str:
@@ -33,7 +34,8 @@ def _settings_among(assignments: list[Assignment]) -> dict[str, Assignment]:
 
 def staged_settings(configuration: Configuration) -> dict[str, str]:
     ours = [each for each in configuration.assignments if each.path == configuration.settings_file]
-    return {name: each.value for name, each in _settings_among(ours).items()}
+    slots = {each.name: each for each in ours if each.name == SLOTS}
+    return {name: each.value for name, each in {**_settings_among(ours), **slots}.items()}
 
 
 def _includes(configuration: Configuration) -> list[Assignment]:
@@ -58,7 +60,7 @@ def expected_settings(
     return {**{name: SETTINGS[name].default for name in unclaimed}, **ours}
 
 
-def _overriding_settings(
+def overriding_settings(
     configuration: Configuration, command_line: Mapping[str, str]
 ) -> dict[str, tuple[str, str]]:
     """Value and place of others' assignments that beat our file, or will once it is included."""
@@ -66,8 +68,9 @@ def _overriding_settings(
     later = configuration.assignments[configuration.assignments.index(includes[-1]) :] if includes else []
     in_files = {
         each.name: (each.value, f"in {each.place}")
-        for each in settings_of_others(configuration).values()
-        if each in later or each.path == configuration.auto_file
+        for each in configuration.assignments
+        if each.path != configuration.settings_file
+        and (each in later or each.path == configuration.auto_file)
     }
     return {**in_files, **{name: (value, "on the command line") for name, value in command_line.items()}}
 
@@ -92,7 +95,7 @@ def obstacles(
         preload.paths(staged_preload(configuration))
     except Failure as error:
         found.append(str(error))
-    overriding = _overriding_settings(configuration, command_line)
+    overriding = overriding_settings(configuration, command_line)
     for name, value in (settings or {}).items():
         other, place = overriding.get(PREFIX + name, (value, ""))
         if other != value:
@@ -133,16 +136,20 @@ def edits_to_add(configuration: Configuration, settings: Mapping[str, str]) -> E
         if main[-1]:
             main.append("")
         main.insert(-1, f"include_if_exists {quote(SETTINGS_FILE)}{MARK}")
-    body = "".join(f"{PREFIX}{name} = {quote(settings[name])}\n" for name in SETTINGS if name in settings)
+    body = "".join(f"{full_name(name)} = {quote(settings[name])}\n" for name in MANAGED if name in settings)
     texts: Edits = {configuration.settings_file: HEADER + body}
     texts.update({path: "\n".join(file) for path, file in lines.items()})
     return _changed(configuration, texts)
 
 
-def edits_to_remove(configuration: Configuration) -> Edits:
+def edits_to_remove(configuration: Configuration, kept_slots: str | None = None) -> Edits:
     """From every assignment: one that is overridden today could win tomorrow, with the library gone."""
     lines = _lines(configuration)
-    dropped = {(each.path, each.line) for each in _includes(configuration)}
+    includes = _includes(configuration)
+    if kept_slots and includes:
+        last = includes.pop()
+        lines[last.path][last.line - 1] = f"{SLOTS} = {kept_slots}{KEPT}"
+    dropped = {(each.path, each.line) for each in includes}
     for each in configuration.assignments_of(preload.SETTING):
         if preload.mentions_ours(each.value):
             line, rest = lines[each.path][each.line - 1], preload.without_ours(each.value)
@@ -157,8 +164,13 @@ def edits_to_remove(configuration: Configuration) -> Edits:
     return _changed(configuration, texts)
 
 
-def edits_for(configuration: Configuration, settings: Mapping[str, str] | None) -> Edits:
-    return edits_to_remove(configuration) if settings is None else edits_to_add(configuration, settings)
+def edits_for(
+    configuration: Configuration, settings: Mapping[str, str] | None, slots: str | None = None
+) -> Edits:
+    """`slots` is the value that we must give max_worker_processes, if any."""
+    if settings is None:
+        return edits_to_remove(configuration, slots)
+    return edits_to_add(configuration, {**settings, SLOTS: slots} if slots else settings)
 
 
 def diff(configuration: Configuration, edits: Edits) -> list[dict[str, str]]:

@@ -6,16 +6,20 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import catalog, extension, tables
+from . import catalog, extension, resp_port, tables
 from .catalog import Attachment
 from .database import DatabaseError, Session
 from .errors import Failure, listing
+from .resp_token import TokenFile
 from .server import Server
-from .settings import Setup
+from .settings import TOKEN_FILE, Setup
+from .system import wait_until
 from .table_list import TableList, TableName, quoted
 
 # A row may be too large, or being written, so a few are tried. The second read of one should hit.
 PROBED_TABLES, PROBED_ROWS, READS = 50, 5, 3
+# Workers start just after the server, and one that failed is tried again every second.
+WORKER_START_SECONDS = 15
 
 
 @dataclass
@@ -74,7 +78,7 @@ def first_hit(session: Session, served: Mapping[TableName, Attachment]) -> Table
 def _served(session: Session) -> dict[TableName, Attachment]:
     if not (catalog.is_serving(session) and extension.observe(session).is_ours):
         return {}
-    return {name: each for name, each in catalog.attachments(session).items() if not each.unserved_because}
+    return {name: each for name, each in catalog.attachments(session).items() if each.serves_sql}
 
 
 def served_tables(server: Server) -> list[str]:
@@ -118,6 +122,18 @@ def _check_tables(report: Report, session: Session, listed: TableList, exclusive
         report.summary.append("No cache hit could be shown: the rows tried were absent, too large or busy.")
 
 
+def _check_resp(report: Report, server: Server, session: Session, running: Setup) -> None:
+    all_run = "SELECT workers_running = workers_configured FROM local_cache.metrics()"
+    if not wait_until(lambda: session.value(all_run), WORKER_START_SECONDS, interval=0.1):
+        report.problems.append("Not every RESP worker is running. The server's log says why.")
+    elif running.text("auth_token_file") == TOKEN_FILE:
+        token = TokenFile(server.data_dir).read() or b""
+        try:
+            report.summary.append(resp_port.ping(running.text("bind_address"), running.number("port"), token))
+        except Failure as error:
+            report.problems.append(str(error))
+
+
 def check(server: Server, wanted: Setup | None, listed: TableList, exclusive: bool) -> Report:
     """Without `wanted`, whatever build and settings are running will do."""
     report, running = Report(), server.running()
@@ -134,6 +150,8 @@ def check(server: Server, wanted: Setup | None, listed: TableList, exclusive: bo
         if session.value("SELECT pg_is_in_recovery()"):
             report.summary.append("It is a standby, and serves from the cache once promoted.")
         elif extension.observe(session).is_ours:
+            if running.workers:
+                _check_resp(report, server, session, running)
             _check_tables(report, session, listed, exclusive)
         else:
             report.problems.append(f"Database {server.database} lacks the extension. Run rollout.yml.")

@@ -35,6 +35,7 @@ SERVER = {
 }
 STATE = {"state": {"type": "str", "default": "present", "choices": ["present", "absent"]}}
 SETTINGS = {"settings": {"type": "dict", "default": {}}}
+TOKEN = {"token": {"type": "str", "no_log": True}}
 TABLES = {
     "tables": {"type": "list", "elements": "raw", "default": []},
     "exclusive": {"type": "bool", "default": False},
@@ -75,7 +76,7 @@ def changing(parameters: Parameters, check_mode: bool) -> Iterator[Server]:
 def settings_of(parameters: Parameters) -> dict[str, str]:
     values = settings.as_text({**parameters["settings"], "database": parameters["server"]["database"]})
     raise_all(settings.problems(values))
-    return values
+    return settings.completed(values)
 
 
 def patience_of(parameters: Parameters) -> Patience:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from . import catalog, extension, memory, pending, service
+from . import catalog, configure, extension, memory, pending, resp, service, worker_slots
 from .catalog import Attachment, Candidate
 from .compiler import Tools
 from .conffile import Configuration
@@ -15,11 +15,13 @@ from .extension import Extension
 from .installation import Installed
 from .memory import Memory
 from .pending import Pending
+from .resp import Resp
 from .server import Layout, Server
 from .service import Manager
-from .settings import Setup
+from .settings import SLOTS, Setup
 from .system import Platform
 from .table_list import TableName
+from .worker_slots import Slots
 
 # A logical sender has a database; a base backup is not a standby yet. An idle slot waits for one.
 _STANDBYS = """
@@ -66,6 +68,8 @@ class Observed:
     extensions: list[Extension] = field(default_factory=list)
     # Looked for only if this host is to compile.
     tools: Tools | None = None
+    resp: Resp = field(default_factory=Resp)
+    slots: Slots = field(default_factory=Slots)
 
 
 def observe_database(session: Session, names: Collection[TableName]) -> Database:
@@ -81,7 +85,31 @@ def active_database(session: Session, names: Collection[TableName]) -> Database:
     return database
 
 
-def observe(server: Server, names: Collection[TableName] = (), every_database: bool = False) -> Observed:
+def observe_slots(server: Server) -> Slots:
+    configuration, running = server.configuration(), server.running()
+    ours, command_line = configuration.settings_file, server.postmaster().launch().settings
+    theirs = [each.value for each in configuration.assignments_of(SLOTS) if each.path != ours]
+    override, place = configure.overriding_settings(configuration, command_line).get(SLOTS, (None, None))
+    base = override or (theirs[-1] if theirs else str(worker_slots.DEFAULT))
+    with server.cluster_session() as session:
+        is_replicated = session.value("SELECT pg_is_in_recovery()") or bool(session.column(_STANDBYS))
+    return Slots(
+        base=worker_slots.number(base),
+        running=running.number(SLOTS),
+        running_is_ours=SLOTS in server.running(only_from=ours).settings,
+        running_workers=running.workers,
+        is_replicated=is_replicated,
+        overridden=place,
+    )
+
+
+def observe(
+    server: Server,
+    names: Collection[TableName] = (),
+    every_database: bool = False,
+    settings: Mapping[str, str] | None = None,
+    token: bytes | None = None,
+) -> Observed:
     postmaster, configuration = server.postmaster(), server.configuration()
     with server.cluster_session() as session:
         databases = session.column("SELECT datname FROM pg_database WHERE datallowconn ORDER BY 1")
@@ -109,6 +137,8 @@ def observe(server: Server, names: Collection[TableName] = (), every_database: b
             databases=databases,
             database=database,
             extensions=extension.everywhere(server) if every_database else [],
+            resp=resp.observe(server, settings or {}, token),
+            slots=observe_slots(server),
         )
 
 

@@ -13,7 +13,7 @@ from .conffile import Configuration
 from .database import Session
 from .errors import Failure
 from .postmaster import Launch, Postmaster
-from .settings import PREFIX
+from .settings import PREFIX, SLOTS
 
 _FROM_FILES = ("default", "configuration file")
 
@@ -75,12 +75,20 @@ def _differs(row: Any, staged: str, launch: Launch) -> bool:
     return bool(launch.value_at_next_start(row.name) != row.reset_val)
 
 
+def _is_our_slots_change(row: Any, configuration: Configuration) -> bool:
+    """Our file assigns the value, or did when the server started."""
+    if row.name != SLOTS or SLOTS in configure.overriding_settings(configuration, {}):
+        return False
+    is_staged = SLOTS in configure.staged_settings(configuration)
+    return is_staged or row.sourcefile == str(configuration.settings_file)
+
+
 def observe(session: Session, postmaster: Postmaster, configuration: Configuration) -> Pending:
     # Reading the files makes this session work out pending_restart, even if nobody has reloaded.
     session.rows("SELECT count(*) FROM pg_file_settings")
     rows = session.rows(
         """SELECT lower(name) AS name, setting, current_setting(name) AS shown, context, source,
-                  reset_val, pending_restart
+                  sourcefile, reset_val, pending_restart
              FROM pg_settings ORDER BY 1"""
     )
     flagged = {row.name for row in rows if row.pending_restart}
@@ -99,7 +107,8 @@ def observe(session: Session, postmaster: Postmaster, configuration: Configurati
                 on_restart.append(row.name)
         elif row.context == "postmaster":
             # The flag outlives a change that was staged, reloaded and withdrawn.
-            if row.pending_restart and (staged or row.source == "configuration file"):
+            is_pending = row.pending_restart and (staged or row.source == "configuration file")
+            if is_pending and not _is_our_slots_change(row, configuration):
                 on_restart.append(row.name)
         elif staged is None:
             if row.source == "configuration file":

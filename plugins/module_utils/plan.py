@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from . import configure, preload, tables
+from . import configure, preload, resp, tables
 from .errors import listing, suggestion
 from .installation import foreign_build_problem
 from .observe import Database, Observed
-from .settings import Setup
+from .settings import SLOTS, Setup
 from .table_list import TableList
 
 
@@ -80,7 +80,7 @@ def _install(plan: Plan, observed: Observed, declared: Declared) -> None:
 def _edit_configuration(plan: Plan, observed: Observed, wanted: dict[str, str] | None) -> None:
     if obstacles := configure.obstacles(observed.configuration, observed.command_line, wanted):
         plan.refusals += obstacles
-    elif edits := configure.edits_for(observed.configuration, wanted):
+    elif edits := configure.edits_for(observed.configuration, wanted, observed.slots.value_for(wanted)):
         plan.edits = edits
         plan.add("configure", f"edit {listing(edits)}")
 
@@ -100,13 +100,23 @@ def _put_into_force(plan: Plan, observed: Observed, declared: Declared, wanted: 
         plan.add("restart", f"RESTART the server through {observed.manager}, to {listing(reasons)}")
         if observed.manager.obstacle:
             plan.refusals.append(observed.manager.obstacle)
-        if (others := pending.on_restart + pending.on_reload) and not declared.allow_pending_changes:
+        others = pending.on_restart + pending.on_reload
+        # With as many workers as before, a new sum comes from a change to the value that we add to.
+        slots = wanted.settings.get(SLOTS)
+        if slots and int(slots) != observed.slots.running and wanted.workers == observed.running.workers:
+            others.append(SLOTS)
+        if others and not declared.allow_pending_changes:
             plan.refusals.append(
                 f"The restart would also put others' pending changes into force: {listing(others, 30)}. "
                 "Apply or withdraw them first, or set pg_local_cache_allow_pending_changes."
             )
     errors = [f"The server would not start again until this is corrected: {each}." for each in pending.errors]
     (plan.refusals if reasons else plan.notes).extend(errors)
+
+
+def _change_resp(plan: Plan, step: str, changes: resp.Changes) -> None:
+    plan.add(step, *changes.describe())
+    plan.refusals += changes.problems
 
 
 def _declared_database(plan: Plan, observed: Observed, declared: Declared) -> Database | None:
@@ -129,10 +139,14 @@ def _standby_problems(standbys: list[str], todo: tables.TableChanges, allowed: b
     ]
 
 
-def _change_tables(plan: Plan, observed: Observed, declared: Declared, database: Database, room: int) -> None:
+def _change_tables(
+    plan: Plan, observed: Observed, declared: Declared, database: Database, setup: Setup
+) -> None:
     todo = tables.changes(declared.tables, database.attached, declared.tables_exclusive)
     after = tables.outcome(database.attached, todo)
-    plan.refusals += tables.problems(declared.tables, database.candidates, after, room)
+    plan.refusals += tables.problems(
+        declared.tables, database.candidates, after, setup.number("relation_states")
+    )
     if observed.is_standby:
         plan.notes.append("This is a standby: the extension and the tables follow its primary.")
         return
@@ -143,17 +157,26 @@ def _change_tables(plan: Plan, observed: Observed, declared: Declared, database:
         staying = {name: each for name, each in database.attached.items() if name in after}
         if repairable := tables.damaged(staying, database.candidates)[0]:
             plan.add("tables", f"repair {listing(repairable)}")
+        if staying and bool(setup.workers) != bool(observed.running.workers):
+            plan.add(
+                "tables", f"reconcile {listing(staying)}, as RESP goes {'on' if setup.workers else 'off'}"
+            )
 
 
 def plan_rollout(observed: Observed, declared: Declared) -> Plan:
     plan = _begin(observed)
-    expected = configure.expected_settings(observed.configuration, observed.command_line, declared.settings)
+    ours = observed.slots.added_to(declared.settings)
+    expected = configure.expected_settings(observed.configuration, observed.command_line, ours)
     wanted = Setup(declared.build, expected)
     outcome = Setup(declared.build, {**observed.running.settings, **expected})
     is_new_build = observed.installed.build != declared.build
     if is_new_build:
         _install(plan, observed, declared)
     _edit_configuration(plan, observed, declared.settings)
+    _change_resp(plan, "resp", observed.resp.needs(Setup(settings=declared.settings)))
+    unready_standbys = [] if declared.allow_standbys or observed.is_standby else observed.standbys
+    plan.refusals += observed.slots.problems(declared.settings, unready_standbys)
+    plan.refusals += resp.budget_problems(outcome)
     _put_into_force(plan, observed, declared, wanted)
     if not declared.allow_low_memory:
         current = observed.running.number("memory_budget_mb") if observed.running.build else 0
@@ -168,7 +191,9 @@ def plan_rollout(observed: Observed, declared: Declared) -> Plan:
                 plan.add("extension", f"create the extension in database {declared.database}")
             elif is_new_build or database.extension.is_outdated:
                 plan.add("extension", "bring the extension's SQL objects up to the build's version")
-        _change_tables(plan, observed, declared, database, outcome.number("relation_states"))
+        _change_tables(plan, observed, declared, database, outcome)
+    if not plan.pending_restart:
+        _change_resp(plan, "resp_cleanup", observed.resp.leftovers(outcome))
     return plan
 
 
@@ -180,7 +205,7 @@ def plan_tables(observed: Observed, declared: Declared) -> Plan:
             plan.refusals.append(
                 f"The cache is not running for database {declared.database}. Run rollout.yml."
             )
-        _change_tables(plan, observed, declared, database, observed.running.number("relation_states"))
+        _change_tables(plan, observed, declared, database, observed.running)
     return plan
 
 
@@ -200,6 +225,7 @@ def plan_rollback(observed: Observed, declared: Declared) -> Plan:
     _put_into_force(plan, observed, declared, Setup())
     if plan.pending_restart:
         return plan
+    _change_resp(plan, "resp_cleanup", observed.resp.leftovers())
     if observed.installed.files and observed.other_users:
         plan.notes.append(f"The files stay while {listing(observed.other_users)} still uses them.")
     elif observed.installed.files:

@@ -15,7 +15,7 @@ from .detached import run_detached
 from .errors import Failure
 from .postmaster import Launch
 from .server import Server
-from .settings import PREFIX
+from .settings import full_name
 from .system import run
 
 
@@ -27,7 +27,7 @@ def rehearse(server: Server, settings: Mapping[str, str] | None, library: Path |
         overrides = {preload.SETTING: preload.without_ours(libraries)}
     else:
         complete = configure.expected_settings(configuration, launch.settings, settings)
-        overrides = {PREFIX + name: value for name, value in complete.items()}
+        overrides = {full_name(name): value for name, value in complete.items()}
         overrides[preload.SETTING] = (
             preload.with_ours_from(libraries, library) if library else preload.with_ours(libraries)
         )

@@ -24,7 +24,7 @@ from .rehearsal import rehearse
 from .server import Server
 from .server_log import LogWatch
 from .service import DirectService, Service, SystemdService
-from .settings import Setup
+from .settings import SLOTS, Setup
 from .state import State
 from .system import wait_until
 
@@ -219,9 +219,9 @@ class Job:
         if setup.build:
             installation = self.server.installation_at(Path(self.state.pkglibdir), Path(self.state.sharedir))
             installation.restore(setup.build)
-        configure.write(
-            configuration, configure.edits_for(configuration, setup.settings if setup.build else None)
-        )
+        # Even without the cache, a standby starts only with the worker slots that it had.
+        settings, slots = setup.settings if setup.build else None, self.journal.previous.settings.get(SLOTS)
+        configure.write(configuration, configure.edits_for(configuration, settings, slots))
         self._await_end_of_recovery()
         if postmaster := Postmaster.of(self.server.data_dir):
             wait_until(self.service.is_settled, 30, interval=0.1)

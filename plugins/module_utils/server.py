@@ -16,7 +16,7 @@ from .database import DatabaseError, Endpoint, Session
 from .errors import Failure
 from .installation import Installation
 from .postmaster import Postmaster, data_dir_behind
-from .settings import PREFIX, SETTINGS, Setup
+from .settings import MANAGED, PREFIX, SLOTS, Setup
 from .state import RunLock, State, StateDirectory, StateFile
 from .system import Account
 
@@ -148,17 +148,18 @@ class Server:
         """What is in force. A value that a role or a database overrides says nothing of the server's."""
         with self.cluster_session() as session:
             rows = session.rows(
-                """SELECT substr(name, length(%s::text) + 1) AS name, setting, sourcefile FROM pg_settings
-                   WHERE starts_with(name, %s)
+                """SELECT replace(name, %s, '') AS name, setting, sourcefile FROM pg_settings
+                   WHERE (starts_with(name, %s) OR name = %s)
                      AND source NOT IN ('global', 'database', 'user', 'database user')""",
                 PREFIX,
                 PREFIX,
+                SLOTS,
             )
         return Setup(
             next((row.setting for row in rows if row.name == "build_id"), None),
             {
                 row.name: row.setting
                 for row in rows
-                if row.name in SETTINGS and (only_from is None or row.sourcefile == str(only_from))
+                if row.name in MANAGED and (only_from is None or row.sourcefile == str(only_from))
             },
         )

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from ipaddress import ip_address
 
 from .errors import suggestion
 
 PREFIX = "pg_local_cache."
+# The one setting of PostgreSQL's own that our file may hold.
+SLOTS = "max_worker_processes"
+# Relative, so it is in the data directory, and the settings are the same on every host.
+TOKEN_FILE = "pg_local_cache_resp.token"
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,20 @@ class Setting:
     reloadable: bool = False
 
 
+RESP_SETTINGS = {
+    "port": Setting("0", (0, 65535)),
+    "bind_address": Setting("127.0.0.1"),
+    "role": Setting("local_cache_worker"),
+    "workers": Setting("4", (1, 32)),
+    "max_clients": Setting("256", (1, 8192)),
+    "max_clients_per_worker": Setting("64", (1, 256)),
+    "idle_timeout_ms": Setting("300000", (100, 2147483647)),
+    "statement_timeout_ms": Setting("2000", (1, 2147483647)),
+    "lock_timeout_ms": Setting("250", (1, 2147483647)),
+    "singleflight_wait_ms": Setting("25", (0, 1000)),
+    "max_pipeline_commands": Setting("256", (1, 65536)),
+    "auth_token_file": Setting(""),
+}
 SETTINGS = {
     "database": Setting("postgres"),
     "enabled": Setting("on", reloadable=True),
@@ -27,7 +46,37 @@ SETTINGS = {
     "cache_entries": Setting("0", (0, 2147483647)),
     "relation_states": Setting("1024", (128, 8192)),
     "max_dirty_keys": Setting("4096", (1, 1048576)),
+    **RESP_SETTINGS,
 }
+MANAGED = {**SETTINGS, SLOTS: Setting("8")}
+
+
+def full_name(name: str) -> str:
+    return name if name == SLOTS else PREFIX + name
+
+
+def variable_of(name: str) -> str:
+    return f"pg_local_cache_resp_{name}" if name in RESP_SETTINGS else f"pg_local_cache_{name}"
+
+
+def completed(values: Mapping[str, str]) -> dict[str, str]:
+    """With RESP on, what the rollout acts on is spelled out, so that no other file decides it."""
+    if not int(values.get("port", "0")):
+        return dict(values)
+    defaults = {name: SETTINGS[name].default for name in ("bind_address", "role", "workers")}
+    return {**defaults, **values, "auth_token_file": TOKEN_FILE}
+
+
+def _is_address(text: str) -> bool:
+    try:
+        ip_address(text)
+    except ValueError:
+        return False
+    return True
+
+
+def is_beyond_loopback(address: str) -> bool:
+    return _is_address(address) and not ip_address(address).is_loopback
 
 
 def as_text(values: Mapping[str, object]) -> dict[str, str]:
@@ -41,17 +90,21 @@ def problems(values: Mapping[str, str]) -> list[str]:
     """PostgreSQL answers a bad value with a warning and the default, so it must be caught here."""
     found = []
     for name, value in values.items():
-        setting = SETTINGS.get(name)
+        setting, variable = SETTINGS.get(name), variable_of(name)
         if setting is None:
             found.append(f"pg_local_cache has no setting {name}.{suggestion(name, SETTINGS)}")
         elif setting.bounds:
             low, high = setting.bounds
             if not (value.isdecimal() and low <= int(value) <= high):
-                found.append(f"pg_local_cache_{name} is {value}. Give a whole number from {low} to {high}.")
+                found.append(f"{variable} is {value}. Give a whole number from {low} to {high}.")
         elif len(value.encode()) > 63:
-            found.append(f"pg_local_cache_{name} is longer than 63 bytes, which no name in PostgreSQL is.")
+            found.append(f"{variable} is longer than 63 bytes, which no name in PostgreSQL is.")
         elif setting.default in ("on", "off") and value not in ("on", "off"):
-            found.append(f"pg_local_cache_{name} is {value}. Give true or false.")
+            found.append(f"{variable} is {value}. Give true or false.")
+        elif name == "bind_address" and not _is_address(value):
+            found.append(f"{variable} is {value}. Give an IPv4 or IPv6 address.")
+        elif name == "role" and (value in ("public", "none") or value.startswith("pg_")):
+            found.append(f"{variable} is {value}, a name that PostgreSQL reserves. Give another.")
     return found
 
 
@@ -62,13 +115,21 @@ class Setup:
     build: str | None = None
     settings: dict[str, str] = field(default_factory=dict)
 
+    def text(self, name: str) -> str:
+        return self.settings.get(name, MANAGED[name].default)
+
     def number(self, name: str) -> int:
-        return int(self.settings.get(name, SETTINGS[name].default))
+        return int(self.text(name))
+
+    @property
+    def workers(self) -> int:
+        """Zero while RESP is off."""
+        return self.number("workers") if self.number("port") else 0
 
     def _changes(self, wanted: Setup, reloadable: bool) -> list[str]:
         return [
-            f"{name} from {self.settings[name]} to {wanted.settings[name]}"
-            for name, setting in SETTINGS.items()
+            f"{name} from {self.settings[name] or 'none'} to {wanted.settings[name] or 'none'}"
+            for name, setting in MANAGED.items()
             if setting.reloadable == reloadable
             and name in self.settings
             and name in wanted.settings

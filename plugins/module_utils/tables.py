@@ -51,7 +51,11 @@ def damaged(
     attached: Mapping[TableName, Attachment], candidates: Mapping[TableName, Candidate]
 ) -> tuple[list[TableName], list[str]]:
     """The tables that reconciling would bring back, and a sentence for each that it would not."""
-    obstacles = {name: candidates[name].obstacle for name, each in attached.items() if each.unserved_because}
+    obstacles = {
+        name: candidates[name].obstacle
+        for name, each in attached.items()
+        if each.unserved_because or each.lags_resp
+    }
     return (
         [name for name, obstacle in obstacles.items() if not obstacle],
         [

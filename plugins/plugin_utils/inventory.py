@@ -10,17 +10,19 @@ from typing import Any
 import yaml
 from ansible.module_utils.common.validation import check_type_bool
 
-from ..module_utils import settings, table_list
+from ..module_utils import resp_token, settings, table_list
 from ..module_utils.errors import Failure, raise_all, suggestion
 
 PREFIX = "pg_local_cache_"
 COLLECTION = Path(__file__).resolve().parents[2]
 _SPECS = yaml.safe_load((COLLECTION / "roles/preflight/meta/argument_specs.yml").read_text())
 OPTIONS: dict[str, dict[str, Any]] = _SPECS["argument_specs"]["main"]["options"]
+SETTING_OF = {settings.variable_of(name): name for name in settings.SETTINGS}
 # Other numbers are durations, which may be zero, or settings, which have their own bounds.
 _BOUNDS = {
     "pg_port": (1, 65535),
     "pgbouncer_port": (1, 65535),
+    "resp_port": (1, 65535),
     "table_lock_timeout_ms": (1, 3600000),
     "start_timeout_seconds": (1, 604800),
     "pgbouncer_timeout_seconds": (1, 3600),
@@ -32,7 +34,7 @@ def _integer(name: str, value: object) -> int:
     if not re.fullmatch(r"[-+]?[0-9]+", str(value)):
         raise Failure(f"{PREFIX}{name} is {value}. Give a whole number, with no unit.")
     number, (low, high) = int(str(value)), _BOUNDS.get(name, _DURATION)
-    if name not in settings.SETTINGS and not low <= number <= high:
+    if (name in _BOUNDS or PREFIX + name not in SETTING_OF) and not low <= number <= high:
         raise Failure(f"{PREFIX}{name} is {value}. Give a whole number from {low} to {high}.")
     return number
 
@@ -79,8 +81,20 @@ def _value(name: str, given: object, option: Mapping[str, Any]) -> object:
     return converted
 
 
+def _exposure_problems(values: Mapping[str, Any]) -> list[str]:
+    address = values.get("resp_bind_address") or ""
+    if values.get("resp_allow_remote") or not (
+        values.get("resp_enabled") and settings.is_beyond_loopback(address)
+    ):
+        return []
+    return [
+        f"{PREFIX}resp_bind_address is {address}, so the token and the rows would cross the network without "
+        f"TLS. Keep it on loopback behind a TLS proxy, or set {PREFIX}resp_allow_remote."
+    ]
+
+
 def read(variables: Mapping[str, object]) -> dict[str, Any]:
-    """Values by short name, defaults filled in. Passwords are left out, since results are logged."""
+    """Values by short name, defaults filled in. Secrets are left out, since results are logged."""
     problems = [
         f"{name} is not a variable of this collection.{suggestion(name, OPTIONS)}"
         for name in sorted(set(variables) - set(OPTIONS))
@@ -89,12 +103,19 @@ def read(variables: Mapping[str, object]) -> dict[str, Any]:
     for variable, option in OPTIONS.items():
         name = variable[len(PREFIX) :]
         try:
-            if not name.endswith("password"):
+            if name == "resp_token":
+                token = _value(name, variables.get(variable), option)
+                resp_token.checked(None if token is None else str(token))
+            elif not name.endswith("password"):
                 values[name] = _value(name, variables.get(variable), option)
             if name == "tables":
                 table_list.parse(values[name])
         except Failure as error:
             problems.append(str(error))
-    values["settings"] = {name: values[name] for name in settings.SETTINGS if values.get(name) is not None}
-    raise_all(problems + settings.problems(settings.as_text(values["settings"])))
+    given = {name: values.get(variable[len(PREFIX) :]) for variable, name in SETTING_OF.items()}
+    declared = {name: value for name, value in given.items() if value is not None}
+    raise_all(problems + settings.problems(settings.as_text(declared)) + _exposure_problems(values))
+    # While RESP is off its settings are not written, so changing one costs no restart.
+    unused = () if values["resp_enabled"] else settings.RESP_SETTINGS
+    values["settings"] = {name: value for name, value in declared.items() if name not in unused}
     return values

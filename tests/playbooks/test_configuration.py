@@ -107,14 +107,6 @@ def test_an_administrators_own_setting_is_respected_or_named(cached_host):
     assert "postgresql.auto.conf, line 3" in refusal
 
 
-# The playbooks leave the RESP endpoint off.
-RESP_SETTINGS = {
-    *("port", "bind_address", "workers", "role", "auth_token_file", "allow_superuser"),
-    *("max_clients", "max_clients_per_worker", "max_pipeline_commands"),
-    *("idle_timeout_ms", "statement_timeout_ms", "lock_timeout_ms", "singleflight_wait_ms"),
-}
-
-
 def test_the_settings_table_is_the_extensions(cached_host):
     with cached_host.cluster.connect() as connection:
         rows = connection.execute(
@@ -125,7 +117,7 @@ def test_the_settings_table_is_the_extensions(cached_host):
             name: Setting(default, None if low is None else (low, high), reloadable)
             for name, default, low, high, reloadable in rows
         }
-    assert set(defined) - set(SETTINGS) == RESP_SETTINGS
+    assert set(defined) - set(SETTINGS) == {"allow_superuser"}
     assert {name: defined[name] for name in SETTINGS} == SETTINGS
 
 

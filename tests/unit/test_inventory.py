@@ -27,6 +27,21 @@ def test_values_as_people_save_them_equal_clean_ones():
 
 def test_passwords_are_not_returned():
     assert "hunter2" not in str(read(pgbouncer_password="hunter2"))
+    assert "hunter2" not in str(read(resp_token="hunter2" * 3))
+    with pytest.raises(Failure, match="16 to 1024") as failure:
+        read(resp_token="hunter2")
+    assert "hunter2" not in str(failure.value)
+
+
+def test_resp_settings_count_only_while_it_is_on():
+    resp = {"resp_bind_address": "0.0.0.0", "resp_allow_remote": True, "resp_idle_timeout_ms": 900000}
+    assert read(**resp)["settings"] == {"database": "app"}
+    assert read(resp_enabled="yes", **resp)["settings"] == {
+        "database": "app",
+        "port": 6380,
+        "bind_address": "0.0.0.0",
+        "idle_timeout_ms": 900000,
+    }
 
 
 @pytest.mark.parametrize(
@@ -42,6 +57,11 @@ def test_passwords_are_not_returned():
         ({"memory_budget_mb": 15}, "from 16 to 1048576"),
         ({"cache_entries": -1}, "from 0 to"),
         ({"table_lock_timeout_ms": 0}, "from 1 to"),
+        ({"resp_port": 0}, "from 1 to 65535"),
+        ({"resp_workers": 33}, "pg_local_cache_resp_workers is 33. Give a whole number from 1 to 32"),
+        ({"resp_bind_address": "localhost"}, "IPv4 or IPv6"),
+        ({"resp_enabled": True, "resp_bind_address": "::"}, "pg_local_cache_resp_allow_remote"),
+        ({"resp_role": "pg_worker"}, "reserves"),
         ({"restart": "maybe"}, "true or false"),
         ({"service_manager": "runit"}, "one of auto, systemd, pg_ctl"),
         ({"tables": {"name": "a"}}, "must be a list"),

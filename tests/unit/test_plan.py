@@ -16,11 +16,14 @@ from plugins.module_utils.memory import Memory, Pool
 from plugins.module_utils.observe import Database, Observed
 from plugins.module_utils.pending import Pending
 from plugins.module_utils.plan import Declared, plan_rollback, plan_rollout, plan_tables
+from plugins.module_utils.resp import Resp
+from plugins.module_utils.resp_role import Role
 from plugins.module_utils.server import Layout
 from plugins.module_utils.service import Manager
-from plugins.module_utils.settings import SETTINGS, Setup
+from plugins.module_utils.settings import SETTINGS, SLOTS, Setup, completed
 from plugins.module_utils.system import Platform
 from plugins.module_utils.table_list import Options, TableName
+from plugins.module_utils.worker_slots import Slots
 
 ITEMS, ORDERS = TableName("public", "items"), TableName("public", "orders")
 CANDIDATES = {ITEMS: Candidate(), ORDERS: Candidate()}
@@ -211,3 +214,75 @@ def test_table_changes_converge_and_spare_unlisted_tables(listed, before, exclus
     assert all(after[name] == attached[name].options for name in unlisted)
     again = tables.changes(listed, {name: Attachment(options) for name, options in after.items()}, exclusive)
     assert again.describe() == []
+
+
+WITH_RESP = replace(DECLARED, settings=completed({"database": "app", "port": "6380"}))
+WORKER = "local_cache_worker"
+
+
+@pytest.fixture(scope="module")
+def serving_resp(rolled_out):
+    def observed(**changes):
+        found = {
+            "resp": Resp(roles={WORKER: Role()}, has_token=True, token_is_current=True),
+            "slots": Slots(running=12, running_is_ours=True, running_workers=4),
+        }
+        return rolled_out(replace(WITH_RESP, settings=WITH_RESP.settings | {SLOTS: "12"}), **found | changes)
+
+    return observed
+
+
+def test_resp_is_prepared_before_the_restart_and_cleaned_up_after_it(rolled_out, serving_resp):
+    def steps(plan):
+        assert plan.refusals == []
+        return " ".join(plan.steps)
+
+    assert steps(plan_rollout(rolled_out(), WITH_RESP)) == "configure resp restart tables"
+    assert steps(plan_rollout(serving_resp(), WITH_RESP)) == ""
+    assert steps(plan_rollout(serving_resp(resp=Resp(roles={WORKER: Role()})), WITH_RESP)) == "resp"
+    assert steps(plan_rollout(serving_resp(), DECLARED)) == "configure restart tables resp_cleanup"
+    assert steps(plan_rollout(serving_resp(), replace(DECLARED, restart=False))) == "configure"
+    rollback = plan_rollback(serving_resp(), WITH_RESP)
+    assert steps(rollback) == "extension configure restart resp_cleanup uninstall"
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"resp": Resp(roles={WORKER: Role(is_superuser=True)})}, "is a superuser"),
+        ({"resp": Resp(roles={WORKER: Role(can_login=False)})}, "Give it LOGIN"),
+        ({"resp": Resp(roles={WORKER: Role(is_ours=False, can_connect=False)})}, "Grant it CONNECT"),
+        ({"resp": Resp(roles={"earlier": Role(owns=["a database"])})}, "REASSIGN OWNED"),
+        ({"resp": Resp(port_obstacle="Address already in use")}, "Free the port"),
+        ({"slots": Slots(overridden="on the command line")}, "Move it to postgresql.conf"),
+        ({"slots": Slots(base=262140)}, "past its limit"),
+        ({"standbys": ["replica"]}, "pg_local_cache_allow_standbys"),
+    ],
+)
+def test_resp_refusals(rolled_out, changes, words):
+    (refusal,) = plan_rollout(rolled_out(**changes), WITH_RESP).refusals
+    assert words in refusal
+
+
+def test_a_changed_max_worker_processes_is_someone_elses_pending_change(serving_resp):
+    observed = serving_resp(slots=Slots(base=16, running=12, running_is_ours=True, running_workers=4))
+    (refusal,) = plan_rollout(observed, WITH_RESP).refusals
+    assert "pending changes into force: max_worker_processes" in refusal
+    allowed = plan_rollout(observed, replace(WITH_RESP, allow_pending_changes=True))
+    assert "max_worker_processes from 12 to 20" in allowed.steps["restart"][0]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "alone", "replicated"),
+    [
+        ({"port": "1", "workers": "6"}, "14", "14"),
+        ({"port": "1", "workers": "4"}, "12", "12"),
+        ({"port": "1", "workers": "1"}, "9", "12"),
+        ({}, None, "12"),
+        (None, None, "12"),
+    ],
+)
+def test_worker_slots_fall_only_without_replication(wanted, alone, replicated):
+    slots = Slots(running=12, running_is_ours=True, running_workers=4)
+    assert slots.value_for(wanted) == alone
+    assert replace(slots, is_replicated=True).value_for(wanted) == replicated

@@ -48,6 +48,55 @@ argument_specs:
         type: int
         description: Keys remembered per transaction before it invalidates the whole table.
 
+      pg_local_cache_resp_enabled:
+        type: bool
+        default: false
+        description: Serve Redis clients. A change restarts the server.
+      pg_local_cache_resp_port:
+        type: int
+        default: 6380
+        description: The TCP port. Each cluster on a host needs its own. A change restarts the server.
+      pg_local_cache_resp_bind_address:
+        type: str
+        description: The IPv4 or IPv6 address to listen on.
+      pg_local_cache_resp_allow_remote:
+        type: bool
+        default: false
+        description: Accept a bind address beyond loopback, although the endpoint has no TLS.
+      pg_local_cache_resp_token:
+        type: str
+        no_log: true
+        description: >-
+          What clients authenticate with: 16 to 1,024 ASCII characters without spaces. A change needs no restart.
+          By default each host keeps the token it has, or generates one.
+      pg_local_cache_resp_role:
+        type: str
+        description: The role that the workers run as. It is created if it does not exist.
+      pg_local_cache_resp_workers:
+        type: int
+        description: Worker processes. C(max_worker_processes) is raised by as many.
+      pg_local_cache_resp_max_clients:
+        type: int
+        description: Connections to all workers together.
+      pg_local_cache_resp_max_clients_per_worker:
+        type: int
+        description: Connections to one worker.
+      pg_local_cache_resp_idle_timeout_ms:
+        type: int
+        description: How long a client may be silent.
+      pg_local_cache_resp_statement_timeout_ms:
+        type: int
+        description: How long a command may run.
+      pg_local_cache_resp_lock_timeout_ms:
+        type: int
+        description: How long a command may wait for a lock.
+      pg_local_cache_resp_singleflight_wait_ms:
+        type: int
+        description: How long a C(GET) waits for another worker that is reading the same key.
+      pg_local_cache_resp_max_pipeline_commands:
+        type: int
+        description: Commands of one client before the others get a turn.
+
       pg_local_cache_restart:
         type: bool
         default: true
@@ -77,7 +126,8 @@ argument_specs:
         type: bool
         default: false
         description: >-
-          Attach tables on a primary that has physical standbys. Set it once every standby has the library.
+          Attach tables, or raise C(max_worker_processes), on a primary that has physical standbys.
+          Set it once every standby has been rolled out to.
           It also lets a rollback start on a standby that still has the extension.
       pg_local_cache_allow_low_memory:
         type: bool

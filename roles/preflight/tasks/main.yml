@@ -36,6 +36,7 @@
     goal: "{{ preflight_goal }}"
     build: "{{ preflight_declared.build }}"
     settings: "{{ preflight_declared.variables.settings }}"
+    token: "{{ pg_local_cache_resp_token | default(omit) }}"
     tables: "{{ preflight_declared.variables.tables }}"
     exclusive: "{{ preflight_declared.variables.tables_exclusive }}"
     compiles_here: "{{ not (preflight_declared.variables.build_host or preflight_declared.variables.artifact_dir) }}"

@@ -1,0 +1,61 @@
+"""Room for the RESP workers in max_worker_processes: the operator's own value, plus one for each."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from .errors import listing
+from .settings import SLOTS, Setup
+
+DEFAULT, MOST = Setup().number(SLOTS), 262143
+
+
+def number(text: str) -> int:
+    """As PostgreSQL reads it. A value that it rejects is reported with the configuration's other errors."""
+    digits = text.strip().lower()
+    try:
+        return int(digits, 16 if digits.startswith("0x") else 8 if digits.startswith("0") else 10)
+    except ValueError:
+        return DEFAULT
+
+
+@dataclass(frozen=True)
+class Slots:
+    # What the files would give without ours.
+    base: int = DEFAULT
+    running: int = DEFAULT
+    running_is_ours: bool = False
+    running_workers: int = 0
+    is_replicated: bool = False
+    # The place of an assignment that beats our file.
+    overridden: str | None = None
+
+    def value_for(self, settings: Mapping[str, str] | None) -> str | None:
+        """What we must assign, if anything. Without settings, what has to outlast a rollback."""
+        workers = Setup(settings=dict(settings or {})).workers
+        # A hot standby does not start with less than its primary has, and any member may become one.
+        may_lower = not self.is_replicated and (settings is None or workers < self.running_workers)
+        value = max(self.base + workers, self.running if self.running_is_ours and not may_lower else 0)
+        return str(value) if value > self.base and not self.overridden else None
+
+    def added_to(self, settings: Mapping[str, str]) -> dict[str, str]:
+        value = self.value_for(settings)
+        return {**settings, SLOTS: value} if value else dict(settings)
+
+    def problems(self, settings: Mapping[str, str], unready_standbys: list[str]) -> list[str]:
+        workers, value = Setup(settings=dict(settings)).workers, int(self.value_for(settings) or 0)
+        if self.overridden and workers and (workers > self.running_workers or workers > self.base):
+            return [
+                f"The RESP workers need {workers} slots in {SLOTS}, which is set {self.overridden}, where "
+                "the rollout cannot raise it. Move it to postgresql.conf, above any include of ours."
+            ]
+        if value > MOST:
+            return [f"The RESP workers would take {SLOTS} to {value}, past its limit of {MOST}. Lower it."]
+        if value > self.running and unready_standbys:
+            return [
+                f"{SLOTS} would rise to {value}, and a standby with less stops replaying "
+                f"({listing(unready_standbys)}). Roll out to every standby first, then set "
+                "pg_local_cache_allow_standbys."
+            ]
+        return []
