@@ -1,6 +1,7 @@
 """Refusals: each names its cause, and comes before anything has changed."""
 
 import os
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -26,6 +27,30 @@ def test_all_problems_are_reported_at_once(host):
     ):
         assert words in refusal
     assert host.snapshot() == untouched
+
+
+def test_a_cgroup_without_room_for_the_budget(host):
+    pid = host.cluster.postmaster_pid
+    own = re.search(r":memory:/(.*)", Path(f"/proc/{pid}/cgroup").read_text())
+    if not (own and os.access(parent := Path("/sys/fs/cgroup/memory", own[1]), os.W_OK)):
+        pytest.skip("needs the right to nest a version 1 memory cgroup")
+    (group := parent / f"pglc-{pid}").mkdir()
+    try:
+        (group / "memory.limit_in_bytes").write_text("512M")
+        (group / "cgroup.procs").write_text(str(pid))
+        assert f"/{group.name} has room for 384 MiB" in host.plan_refusal(settings={"memory_budget_mb": 400})
+        assert "restart" in host.plan(settings={"memory_budget_mb": 300})["steps"]
+    finally:
+        host.cluster.pg_ctl("stop")
+        eventually(lambda: not (group / "cgroup.procs").read_text())
+        group.rmdir()
+
+
+def test_a_publication_of_all_tables_gains_no_table(host):
+    host.sql("CREATE PUBLICATION everything FOR ALL TABLES")
+    host.roll_out()
+    assert host.attached
+    assert host.sql("SELECT array_agg(tablename::text) FROM pg_publication_tables") == ["items"]
 
 
 def test_a_wrong_address_database_or_user(host):
