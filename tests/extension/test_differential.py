@@ -88,7 +88,8 @@ scopes = st.sampled_from(["statement", "prepared", "transaction"])
 
 class Twins:
     def __init__(self, server, plan_mode="auto"):
-        options = f"-c lock_timeout=1ms -c plan_cache_mode={plan_mode}"
+        # A sequential scan of so small a table would not wait for a REINDEX, as an index scan does.
+        options = f"-c lock_timeout=1ms -c enable_seqscan=off -c plan_cache_mode={plan_mode}"
         self.served = server.session(options=options)
         self.stock = server.session("stock", options=options)
         self.prepared = {}
