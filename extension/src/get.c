@@ -13,15 +13,6 @@
 #include "json_reader.h"
 #include "reply.h"
 
-/* Keys as the caller gave them: one after another, a value for each key column. */
-typedef struct Keys
-{
-	Oid type;
-	Datum *values;
-	bool *nulls;
-	int value_count;
-} Keys;
-
 /* A value of another kind goes through text, as it would from a client. Nothing is truncated. */
 static Datum
 convert(Datum value, Oid type, const KeyColumn *column)
@@ -39,9 +30,12 @@ convert(Datum value, Oid type, const KeyColumn *column)
 	return key_value_of_text(column, OidOutputFunctionCall(function, value));
 }
 
-/* Turn the key at that position into key values, in place. NULL if part of it is null. */
+/*
+ * Keys come one after another, a value for each key column. Turn the one at that position into key
+ * values, in place. NULL if part of it is null.
+ */
 static Datum *
-convert_key(JsonReader *reader, const Keys *keys, int position)
+convert_key(JsonReader *reader, const Elements *keys, int position)
 {
 	const PrimaryKey *key = &reader->lookup.mapping.key;
 	int first = position * key->column_count;
@@ -59,20 +53,6 @@ static text *
 read_row(JsonReader *reader, Datum *values_or_null)
 {
 	return values_or_null ? json_reader_row(reader, values_or_null) : NULL;
-}
-
-static Keys
-keys_in(ArrayType *array)
-{
-	Keys keys = {.type = ARR_ELEMTYPE(array)};
-	int16 length;
-	bool by_value;
-	char alignment;
-
-	get_typlenbyvalalign(keys.type, &length, &by_value, &alignment);
-	deconstruct_array(array, keys.type, length, by_value, alignment, &keys.values, &keys.nulls,
-					  &keys.value_count);
-	return keys;
 }
 
 static void
@@ -116,14 +96,14 @@ pg_local_cache_get(PG_FUNCTION_ARGS)
 	JsonReader reader;
 	Datum argument = PG_GETARG_DATUM(1);
 	bool is_null = false;
-	Keys keys = {key_argument_type(fcinfo), &argument, &is_null, 1};
+	Elements keys = {key_argument_type(fcinfo), &argument, &is_null, 1};
 
 	json_reader_begin(&reader, PG_GETARG_OID(0), false);
 	if (keys.type == TEXTOID
 			? reader.lookup.mapping.key.column_count > 1 && *TextDatumGetCString(argument) == '{'
 			: key_kind_of_type(keys.type) == KEY_UNSUPPORTED && type_is_array_domain(keys.type))
-		keys = keys_in(array_argument(argument, keys.type));
-	check_key_width(&reader, keys.value_count);
+		keys = elements_of(array_argument(argument, keys.type));
+	check_key_width(&reader, keys.count);
 
 	text *json = read_row(&reader, convert_key(&reader, &keys, 0));
 
@@ -149,7 +129,7 @@ pg_local_cache_mget(PG_FUNCTION_ARGS)
 	if (count > 0)
 		check_key_width(&reader, ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)) / count);
 
-	Keys keys = keys_in(array);
+	Elements keys = elements_of(array);
 	Datum *values[MAX_BATCH_KEYS];
 	uint64 hashes[MAX_BATCH_KEYS];
 

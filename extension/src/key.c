@@ -14,6 +14,20 @@
 
 #include "key.h"
 
+Elements
+elements_of(ArrayType *array)
+{
+	Elements elements = {.type = ARR_ELEMTYPE(array)};
+	int16 length;
+	bool by_value;
+	char alignment;
+
+	get_typlenbyvalalign(elements.type, &length, &by_value, &alignment);
+	deconstruct_array(array, elements.type, length, by_value, alignment, &elements.values,
+					  &elements.nulls, &elements.count);
+	return elements;
+}
+
 KeyKind
 key_kind_of_type(Oid type)
 {

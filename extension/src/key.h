@@ -10,6 +10,7 @@
 #include "access/attnum.h"
 #include "access/skey.h"
 #include "executor/tuptable.h"
+#include "utils/array.h"
 
 #include "store.h"
 
@@ -47,6 +48,17 @@ typedef struct PrimaryKey
 	uint32 signature; /* a hash of the columns */
 	KeyColumn columns[MAX_KEY_COLUMNS];
 } PrimaryKey;
+
+/* An array's elements, as they are: not yet key values. */
+typedef struct Elements
+{
+	Oid type;
+	Datum *values;
+	bool *nulls;
+	int count;
+} Elements;
+
+extern Elements elements_of(ArrayType *array);
 
 extern KeyKind key_kind_of_type(Oid type);
 extern KeyKind key_kind_of_equality(Oid function);

@@ -67,14 +67,6 @@ shape_problem(Query *query, int cursor_options)
 	return NULL;
 }
 
-static Node *
-without_relabeling(Node *node)
-{
-	while (IsA(node, RelabelType))
-		node = (Node *) ((RelabelType *) node)->arg;
-	return node;
-}
-
 /* The scan takes integers of any width, so a cast that only widens one is wasted work. */
 static Node *
 without_widening(Node *node)

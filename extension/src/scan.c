@@ -10,8 +10,6 @@
 #include "executor/executor.h"
 #include "nodes/extensible.h"
 #include "nodes/nodeFuncs.h"
-#include "utils/array.h"
-#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 #include "compat.h"
@@ -53,9 +51,7 @@ read_plain_value(EState *estate, Node *expression, Datum *value, bool *is_null)
 {
 	ParamListInfo parameters = estate->es_param_list_info;
 
-	while (IsA(expression, RelabelType))
-		expression = (Node *) ((RelabelType *) expression)->arg;
-
+	expression = without_relabeling(expression);
 	if (IsA(expression, Const))
 	{
 		*value = ((Const *) expression)->constvalue;
@@ -119,21 +115,13 @@ evaluate_array(KeyScan *scan, Node *expression)
 	if (is_null)
 		return 0;
 
-	ArrayType *array = DatumGetArrayTypeP(datum);
-	Oid type = ARR_ELEMTYPE(array);
-	int16 length;
-	bool by_value;
-	char alignment;
-	bool *nulls;
-	int element_count;
+	Elements elements = elements_of(DatumGetArrayTypeP(datum));
 	int count = 0;
 
-	get_typlenbyvalalign(type, &length, &by_value, &alignment);
-	deconstruct_array(array, type, length, by_value, alignment, &scan->batch, &nulls,
-					  &element_count);
-	for (int i = 0; i < element_count; i++)
-		if (!nulls[i])
-			scan->batch[count++] = key_value(scan->batch[i], type);
+	scan->batch = elements.values;
+	for (int i = 0; i < elements.count; i++)
+		if (!elements.nulls[i])
+			scan->batch[count++] = key_value(elements.values[i], elements.type);
 	return count;
 }
 

@@ -23,6 +23,14 @@ typedef struct ScanSpec
 	Node *offset;
 } ScanSpec;
 
+static inline Node *
+without_relabeling(Node *node)
+{
+	while (IsA(node, RelabelType))
+		node = (Node *) ((RelabelType *) node)->arg;
+	return node;
+}
+
 extern void scan_register(void);
 extern CustomScan *scan_make(const ScanSpec *spec, List *targets, List *filters);
 extern bool is_key_scan(const Plan *plan);
