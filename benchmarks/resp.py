@@ -2,7 +2,6 @@
 
 import csv
 import secrets
-import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -16,7 +15,7 @@ from benchmarks import tables
 from benchmarks.cpu import process_seconds, server_seconds, share_one_processor
 from benchmarks.results import Comparison, Sample
 from benchmarks.sql import Server
-from devtools.machine import CACHE, run
+from devtools.machine import CACHE, free_port, run
 
 KEYS = 10_000
 # valkey-benchmark puts a number of twelve digits there.
@@ -61,11 +60,6 @@ def valkey_programs() -> Path:
     if not (prefix / "bin/valkey-server").exists():
         run("micromamba", "create", "--yes", "--prefix", prefix, "-c", "conda-forge", "valkey-server")
     return prefix / "bin"
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import pwd
+import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -60,6 +61,11 @@ def install_packages(*packages: str) -> None:
             fcntl.flock(turn, fcntl.LOCK_EX)
             run(*apt, "update")
             run(*apt, "install", "--yes", "--no-install-recommends", *missing)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import stat
 import pytest
 import redis
 
+from devtools.machine import free_port
 from plugins.module_utils.settings import TOKEN_FILE
 from tests.playbooks.harness import eventually
 
@@ -18,8 +19,7 @@ FIRES_ON_INSERT = "SELECT tgtype & 4 = 4 FROM pg_trigger WHERE tgname = 'pg_loca
 
 @pytest.fixture
 def port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    return free_port()
 
 
 def get(port, token):
