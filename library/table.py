@@ -65,20 +65,20 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
     listed, patience = table_list.parse(parameters["tables"]), patience_of(parameters)
     with changing(parameters, check_mode) as server, server.session() as session:
         database = active_database(session, listed)
-        todo = tables.changes(listed, database.attached, parameters["exclusive"])
-        after = tables.outcome(database.attached, todo)
+        needed = tables.changes(listed, database.attached, parameters["exclusive"])
+        after = tables.outcome(database.attached, needed)
         raise_all(
             tables.problems(listed, database.candidates, after, server.running().number("relation_states"))
         )
-        to_attach = {**todo.alter, **todo.attach}
+        to_attach = {**needed.alter, **needed.attach}
         if not check_mode:
-            tables.detach(session, todo.detach, patience)
+            tables.detach(session, needed.detach, patience)
             tables.attach(session, to_attach, patience)
     before = {name: each.options for name, each in database.attached.items()}
     return {
-        "changed": bool(to_attach or todo.detach),
+        "changed": bool(to_attach or needed.detach),
         "attached": [str(name) for name in to_attach],
-        "detached": [str(name) for name in todo.detach],
+        "detached": [str(name) for name in needed.detach],
         "diff": lines_diff("attached tables", lines(before), lines(after)),
     }
 

@@ -129,8 +129,8 @@ def _declared_database(plan: Plan, observed: Observed, declared: Declared) -> Da
     return observed.database
 
 
-def _standby_problems(standbys: list[str], todo: tables.TableChanges, allowed: bool) -> list[str]:
-    if not (standbys and todo.attach) or allowed:
+def _standby_problems(standbys: list[str], needed: tables.TableChanges, allowed: bool) -> list[str]:
+    if not (standbys and needed.attach) or allowed:
         return []
     return [
         f"This primary has physical standbys ({listing(standbys)}). Attached tables have triggers that call "
@@ -142,18 +142,18 @@ def _standby_problems(standbys: list[str], todo: tables.TableChanges, allowed: b
 def _change_tables(
     plan: Plan, observed: Observed, declared: Declared, database: Database, setup: Setup
 ) -> None:
-    todo = tables.changes(declared.tables, database.attached, declared.tables_exclusive)
-    after = tables.outcome(database.attached, todo)
+    needed = tables.changes(declared.tables, database.attached, declared.tables_exclusive)
+    after = tables.outcome(database.attached, needed)
     plan.refusals += tables.problems(
         declared.tables, database.candidates, after, setup.number("relation_states")
     )
     if observed.is_standby:
         plan.notes.append("This is a standby: the extension and the tables follow its primary.")
         return
-    plan.refusals += _standby_problems(observed.standbys, todo, declared.allow_standbys)
+    plan.refusals += _standby_problems(observed.standbys, needed, declared.allow_standbys)
     if not plan.pending_restart:
         plan.reaches_tables = True
-        plan.add("tables", *todo.describe())
+        plan.add("tables", *needed.describe())
         staying = {name: each for name, each in database.attached.items() if name in after}
         if repairable := tables.damaged(staying, database.candidates)[0]:
             plan.add("tables", f"repair {listing(repairable)}")

@@ -66,10 +66,13 @@ def damaged(
     )
 
 
-def outcome(attached: Mapping[TableName, Attachment], todo: TableChanges) -> dict[TableName, Options]:
-    leaving = set(todo.detach)
+def outcome(attached: Mapping[TableName, Attachment], needed: TableChanges) -> dict[TableName, Options]:
+    leaving = set(needed.detach)
     kept = {name: each.options for name, each in attached.items() if name not in leaving}
-    return {**kept, **{name: resolved(name, each) for name, each in {**todo.attach, **todo.alter}.items()}}
+    return {
+        **kept,
+        **{name: resolved(name, each) for name, each in {**needed.attach, **needed.alter}.items()},
+    }
 
 
 def _problem(name: TableName, options: Options, candidate: Candidate) -> str | None:
