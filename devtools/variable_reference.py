@@ -1,4 +1,4 @@
-"""Writes docs/variables.md from the preflight role's argument spec."""
+"""Writes docs/variables.md from the roles' argument specs."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from typing import Any
 
 from devtools.machine import CHECKOUT
 from plugins.module_utils.settings import SETTINGS
-from plugins.plugin_utils.inventory import OPTIONS, PREFIX, SETTING_OF
+from plugins.plugin_utils.inventory import OPTIONS, PREFIX, SETTING_OF, SPECS
 
 PAGE = CHECKOUT / "docs/variables.md"
 # By the variable that each section starts with.
@@ -20,10 +20,15 @@ SECTIONS = {
     "pg_port": "Finding the server",
     "install_packages": "Building",
     "state_dir": "State and run lock",
+    **{
+        next(iter(spec["options"])).removeprefix(PREFIX): spec["short_description"]
+        for role, spec in SPECS.items()
+        if role != "preflight"
+    },
 }
 INTRODUCTION = """# Variables
 
-<!-- Generated from roles/preflight/meta/argument_specs.yml by `python -m devtools.variable_reference`. -->
+<!-- Generated from roles/*/meta/argument_specs.yml by `python -m devtools.variable_reference`. -->
 
 The playbooks work on the inventory group `pg_local_cache`. Only `pg_local_cache_database` is required.
 Any other name that starts with `pg_local_cache_` and is not on this page is an error.

@@ -30,13 +30,21 @@ INSTALLED = (
 INSTALLED_IN_VM = ("linux-image-cloud-amd64", "udev")
 # Guests have no route out. These wait in a repository inside the image, for playbooks to install.
 AVAILABLE = (
+    "etcd-server",
     "gcc",
+    "haproxy",
     "libc6-dev",
     "libkrb5-dev",
     "make",
+    "patroni",
     "pgbouncer",
+    "postgresql-{major}-cron",
     "postgresql-server-dev-{major}",
+    "prometheus",
+    "prometheus-node-exporter",
+    "prometheus-postgres-exporter",
     "python3-apt",
+    "python3-etcd",
     "python3-psycopg",
 )
 REPOSITORY = "srv/packages"

@@ -15,8 +15,17 @@ from ..module_utils.errors import Failure, raise_all, suggestion
 
 PREFIX = "pg_local_cache_"
 COLLECTION = Path(__file__).resolve().parents[2]
-_SPECS = yaml.safe_load((COLLECTION / "roles/preflight/meta/argument_specs.yml").read_text())
-OPTIONS: dict[str, dict[str, Any]] = _SPECS["argument_specs"]["main"]["options"]
+# By role. Preflight declares the variables that have no role of their own.
+SPECS: dict[str, dict[str, Any]] = {
+    path.parents[1].name: yaml.safe_load(path.read_text())["argument_specs"]["main"]
+    for path in sorted(COLLECTION.glob("roles/*/meta/argument_specs.yml"))
+}
+OPTIONS: dict[str, dict[str, Any]] = {
+    name: option
+    for spec in [SPECS["preflight"], *SPECS.values()]
+    for name, option in spec["options"].items()
+    if name.startswith(PREFIX)
+}
 SETTING_OF = {settings.variable_of(name): name for name in settings.SETTINGS}
 # Other numbers are durations, which may be zero, or settings, which have their own bounds.
 _BOUNDS = {

@@ -3,7 +3,7 @@ argument_specs:
   main:
     short_description: Read the inventory, observe the server and plan the run
     description:
-      - Every variable of the collection is declared here, with its type and default.
+      - Checks the variables that are declared here and in the other roles' specs, and fills in their defaults.
     options:
       pg_local_cache_database:
         type: str
