@@ -70,8 +70,9 @@ wire_tables_init(void)
 static void
 free_contents(WireTable *table)
 {
-	if (table->upsert)
-		SPI_freeplan(table->upsert);
+	for (size_t i = 0; i < lengthof(table->upserts); i++)
+		if (table->upserts[i])
+			SPI_freeplan(table->upserts[i]);
 	if (table->delete)
 		SPI_freeplan(table->delete);
 	MemoryContextDelete(table->context);

@@ -25,8 +25,8 @@ typedef struct WireTable
 	/* Where its JSON was when a reader last had it locked. Hits go on while that epoch lasts. */
 	StoreSpace json_space;
 
-	SPIPlanPtr upsert;
-	bool upsert_updates; /* false if the key is all that can be written */
+	SPIPlanPtr upserts[2]; /* by whether the expiry column takes its default */
+	bool upsert_updates;   /* false if the key is all that can be written */
 	SPIPlanPtr delete;
 } WireTable;
 

@@ -43,7 +43,7 @@ add_to_list(StringInfo list, const char *item)
 
 /* The key's values are the first parameters, and the row's JSON the last. */
 static char *
-upsert_sql(Relation relation, const Mapping *mapping, bool *updates)
+upsert_sql(Relation relation, const Mapping *mapping, bool default_expiry, bool *updates)
 {
 	const PrimaryKey *key = &mapping->key;
 	StringInfoData columns, values, key_columns, assignments;
@@ -65,11 +65,14 @@ upsert_sql(Relation relation, const Mapping *mapping, bool *updates)
 			(position < 0 && column->attidentity == ATTRIBUTE_IDENTITY_ALWAYS))
 			continue;
 
+		if (position < 0)
+			add_to_list(&assignments, psprintf("%s = EXCLUDED.%s", name, name));
+		if (default_expiry && column->attnum == mapping->expiry_attnum)
+			continue;
+
 		add_to_list(&columns, name);
 		add_to_list(&values,
 					position >= 0 ? psprintf("$%d", position + 1) : psprintf("given.%s", name));
-		if (position < 0)
-			add_to_list(&assignments, psprintf("%s = EXCLUDED.%s", name, name));
 	}
 
 	*updates = assignments.len > 0;
@@ -148,14 +151,18 @@ field_equals(const JsonbValue *field, const KeyColumn *column, Datum value)
 	return key_values_sort(column, (Datum[]){value, key_value_of_text(column, printed)}, 2) == 1;
 }
 
-/* json_populate_record would pass over a misspelt field, and leave its column NULL. */
-static void
+/*
+ * json_populate_record would pass over a misspelt field, and leave its column NULL. Returns whether
+ * the row omits the table's expiry column.
+ */
+static bool
 check_fields(Relation relation, const TableKey *key, const char *json)
 {
 	const PrimaryKey *primary = &key->table->mapping.key;
 	Jsonb *row = DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(json)));
 	JsonbIterator *fields = JsonbIteratorInit(&row->root);
 	JsonbValue name, value;
+	bool omits_expiry = key->table->mapping.expires;
 
 	if (JsonbIteratorNext(&fields, &name, false) != WJB_BEGIN_OBJECT)
 		refuse(ERRCODE_INVALID_PARAMETER_VALUE, "write to", primary->relid,
@@ -175,7 +182,10 @@ check_fields(Relation relation, const TableKey *key, const char *json)
 			!field_equals(&value, &primary->columns[position], key->values[position]))
 			refuse(ERRCODE_INVALID_PARAMETER_VALUE, "write to", primary->relid,
 				   psprintf("the row's \"%s\" differs from the key's", column));
+		if (attnum == key->table->mapping.expiry_attnum)
+			omits_expiry = false;
 	}
+	return omits_expiry;
 }
 
 static bool
@@ -201,15 +211,17 @@ write_set(Output *output, const Slice *arguments, int count)
 	WireTable *table = key.table;
 	Relation relation = table_open(key.relid, RowExclusiveLock);
 	char *json = client_text(arguments[1]);
+	bool default_expiry = check_fields(relation, &key, json);
+	SPIPlanPtr *upsert = &table->upserts[default_expiry];
 
-	check_fields(relation, &key, json);
 	PushActiveSnapshot(GetTransactionSnapshot());
 	SPI_connect();
-	if (!table->upsert)
-		table->upsert = prepare(upsert_sql(relation, &table->mapping, &table->upsert_updates),
-								&table->mapping.key);
+	if (!*upsert)
+		*upsert =
+			prepare(upsert_sql(relation, &table->mapping, default_expiry, &table->upsert_updates),
+					&table->mapping.key);
 
-	Returned has_the_key = execute(table->upsert, SPI_OK_INSERT_RETURNING, &key, json);
+	Returned has_the_key = execute(*upsert, SPI_OK_INSERT_RETURNING, &key, json);
 
 	SPI_finish();
 	PopActiveSnapshot();

@@ -259,3 +259,26 @@ def test_one_part_of_a_query_guards_another(db, query, parameter):
     db.cached("SELECT * FROM t WHERE id IN (1, 2, 3)")
     results = {protocol: compare_with_stock(db, protocol, query, parameter)[0] for protocol in PROTOCOLS}
     assert results["custom plan"].sqlstate == (b"2201W" if query.endswith("-1") else None)
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "LANGUAGE sql AS 'SELECT value FROM s WHERE key = $1 AND expires_at > now()'",
+        "LANGUAGE sql STABLE AS 'SELECT value FROM s WHERE key = wanted AND expires_at > now()'",
+        "STABLE BEGIN ATOMIC SELECT value FROM s WHERE key = wanted AND expires_at > now(); END",
+        "STABLE SECURITY DEFINER SET search_path = '' LANGUAGE sql AS "
+        "'SELECT value FROM public.s WHERE key = $1 AND (expires_at IS NULL OR expires_at > now())'",
+        "LANGUAGE plpgsql AS 'DECLARE found text; BEGIN "
+        "SELECT value INTO found FROM s WHERE key = wanted AND expires_at > now(); RETURN found; END'",
+    ],
+)
+def test_expiring_values_hit_inside_functions(db, definition):
+    db.run(f"""
+        CREATE UNLOGGED TABLE s (key text PRIMARY KEY, value text, expires_at timestamptz);
+        INSERT INTO s VALUES ('live', 'a', 'infinity'), ('dead', 'b', now());
+        SELECT local_cache.attach_table('s', expiry_column => 'expires_at');
+        CREATE FUNCTION value_of(wanted text) RETURNS text {definition}""")
+    # Past the five custom plans, too.
+    for _ in range(4):
+        assert db.cached("SELECT value_of('live'), value_of('dead')") == [("a", None)]

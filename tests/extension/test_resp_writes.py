@@ -27,6 +27,22 @@ def test_set_replaces_the_whole_row(client, db):
     assert db.run("TABLE t") == [(1, None, None, 3)]
 
 
+@pytest.mark.parametrize("before", ["NULL", "'2001-01-01'", "'2999-01-01'"])
+def test_an_omitted_expiry_takes_its_default_on_insert_and_on_replacement(client, db, before):
+    db.run(f"""
+        CREATE TABLE t (id int PRIMARY KEY, v text, until timestamptz DEFAULT now() + '1 hour');
+        SELECT local_cache.attach_table('t', true, expiry_column => 'until');
+        INSERT INTO t SELECT id, 'old', {before} FROM generate_series(1, 3) id""")
+    hours_left = "SELECT id, v, round(extract(epoch FROM until - now()) / 3600) FROM t ORDER BY id"
+    assert [client.set(key(1), v="a"), client.set(key(4), v="d")] == ["OK", "OK"]
+    assert client.set(key(2), v="b", until=None) == "OK"
+    db.run("ALTER TABLE t ALTER until SET DEFAULT now() + '5 hours'")
+    assert client.set(key(3)) == "OK"
+    assert db.run(hours_left) == [(1, "a", 1), (2, "b", None), (3, None, 5), (4, "d", 1)]
+    assert client.set(key(1), until="2001-01-01") == "OK"
+    assert [client.get(key(1)), client.call("EXISTS", key(1)), client.call("DEL", key(1))] == [None, 0, 0]
+
+
 def test_what_get_returns_can_be_set_without_loss(client, db):
     db.run(r"""
         CREATE TYPE pair AS (a int, b text);
