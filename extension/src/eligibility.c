@@ -74,6 +74,16 @@ table_problem(Relation relation)
 	return NULL;
 }
 
+/*
+ * A table can gain a child or join an extension under a weak lock. Any other problem in this file
+ * takes a lock that ends the serving, so a served table needs no more than this look.
+ */
+bool
+table_may_have_lapsed(Oid relid)
+{
+	return has_subclass(relid) || OidIsValid(getExtensionOfObject(RelationRelationId, relid));
+}
+
 static Oid
 index_row_oid(HeapTuple index_row, TupleDesc catalog, AttrNumber vector, int position)
 {

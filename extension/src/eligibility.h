@@ -16,6 +16,7 @@ typedef struct KeyIndex
 } KeyIndex;
 
 extern const char *table_problem(Relation relation);
+extern bool table_may_have_lapsed(Oid relid);
 extern const char *primary_key_problem(Relation relation, PrimaryKey *key, KeyIndex *index);
 extern const char *expiry_column_problem(Relation relation, const char *name, AttrNumber *attnum);
 

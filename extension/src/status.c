@@ -7,6 +7,7 @@
 #include "access/xlog.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
+#include "utils/syscache.h"
 
 #include "attachment.h"
 #include "compat.h"
@@ -19,34 +20,46 @@
 #include "table_state.h"
 #include "worker_grants.h"
 
+static bool
+is_served(Oid relid)
+{
+	return table_state_epoch(table_state_find(relid), relid) != NOT_SERVED;
+}
+
+/* Opening a table is slow, in a new session above all, so one that is served is spared it. */
+static const char *
+locked_table_problem(const Attachment *attachment)
+{
+	Oid relid = attachment->relid;
+	const char *problem = NULL;
+	Mapping mapping;
+
+	if (!is_served(relid) || attachment_problem(attachment) || table_may_have_lapsed(relid) ||
+		holds_lock(relid, ShareRowExclusiveLock))
+	{
+		Relation relation = relation_open(relid, NoLock);
+
+		problem = mapping_problem(relation, &mapping);
+		if (!problem && !is_served(relid))
+			problem = mapping_serve(relation, &mapping);
+		relation_close(relation, NoLock);
+	}
+	return problem ? problem : worker_grants_problem(relid, attachment->options.writable);
+}
+
 /* Why an attached table is not served, or NULL. Starts serving it if no reader has yet. */
 static const char *
 serving_problem(const Attachment *attachment)
 {
 	Oid relid = attachment->relid;
 	const char *problem = server_problem();
-	Mapping mapping;
 
 	if (problem)
 		return problem;
-
-	bool is_served = table_state_epoch(table_state_find(relid), relid) != NOT_SERVED;
-
 	if (!ConditionalLockRelationOid(relid, AccessShareLock))
-		return is_served ? NULL : "another transaction has locked it";
-
-	Relation relation = try_relation_open(relid, NoLock);
-
-	if (relation)
-	{
-		/* A new child table, for one, stops the serving without a change to the shared state. */
-		problem = mapping_problem(relation, &mapping);
-		if (!problem && !is_served)
-			problem = mapping_serve(relation, &mapping);
-		if (!problem)
-			problem = worker_grants_problem(relid, attachment->options.writable);
-		relation_close(relation, NoLock);
-	}
+		return is_served(relid) ? NULL : "another transaction has locked it";
+	if (SearchSysCacheExists1(RELOID, ObjectIdGetDatum(relid)))
+		problem = locked_table_problem(attachment);
 	UnlockRelationOid(relid, AccessShareLock);
 	return problem;
 }
