@@ -15,6 +15,17 @@ options:
   build:
     description: The build id that the server should run. Without it, neither build nor settings are compared.
     type: str
+  report:
+    description:
+      - Return C(report) instead of C(summary), and judge as C(health.yml) does. That also fails on a staged
+        build or setting that is not as declared, on a kill switch that is not declared, and on an attached
+        table that is neither listed nor served. Needs O(build).
+    type: bool
+    default: false
+  verify:
+    description: With O(report), compare every cached row with its table.
+    type: bool
+    default: false
 """
 
 EXAMPLES = r"""
@@ -34,23 +45,42 @@ hit_table:
   description: The table from which a cache hit was seen, if any.
   type: str
   returned: success
+report:
+  description: The host's part of the JSON that C(health.yml) writes.
+  type: dict
+  returned: with O(report), also on failure if the server was found
 """
 
-from ..module_utils import health, table_list
+from dataclasses import asdict
+
+from ..module_utils import health, health_gate, table_list
 from ..module_utils.errors import raise_all
 from ..module_utils.module import SERVER, SETTINGS, TABLES, Parameters, Result, run_module, settings_of
 from ..module_utils.server import Server
 
-OPTIONS = {**SERVER, **SETTINGS, **TABLES, "build": {"type": "str"}}
+OPTIONS = {
+    **SERVER,
+    **SETTINGS,
+    **TABLES,
+    "build": {"type": "str"},
+    "report": {"type": "bool", "default": False},
+    "verify": {"type": "bool", "default": False},
+}
 
 
 def work(parameters: Parameters, check_mode: bool) -> Result:
     server = Server(parameters["server"])
+    server.endpoint = server.endpoint.for_reading()
+    listed, exclusive = table_list.parse(parameters["tables"]), parameters["exclusive"]
     wanted = server.expected(parameters["build"], settings_of(parameters)) if parameters["build"] else None
-    report = health.check(server, wanted, table_list.parse(parameters["tables"]), parameters["exclusive"])
+    if parameters["report"] and wanted:
+        host = health_gate.examine(server, wanted, listed, exclusive, parameters["verify"])
+        verdict = {"failed": True, "msg": " ".join(host.problems)} if host.problems else {}
+        return {"changed": False, "report": asdict(host), **verdict}
+    report = health.check(server, wanted, listed, exclusive)
     raise_all(report.problems)
     return {"changed": False, "summary": report.summary, "hit_table": report.hit_table}
 
 
 if __name__ == "__main__":
-    run_module(work, OPTIONS)
+    run_module(work, OPTIONS, required_if=[("report", True, ["build"])])

@@ -6,11 +6,12 @@ import re
 import select
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from .errors import Failure
+from .psql import Psql, PsqlError
 from .system import Account
 
 try:
@@ -28,15 +29,16 @@ NO_PSYCOPG = (
 # Whatever defaults the role or the database sets, our statements mean the same and never wait for long.
 _SESSION_OPTIONS = (
     "-c search_path=pg_catalog,pg_temp -c statement_timeout=0 -c lock_timeout=5s -c jit=off "
-    "-c idle_session_timeout=0 -c default_transaction_read_only=off "
+    "-c idle_session_timeout=0 "
     r"-c default_transaction_isolation=read\ committed -c client_min_messages=error"
 )
 _BUSY_STATES = ("55P03", "40P01")
 
 
 class DatabaseError(Failure):
-    def __init__(self, error: psycopg.Error) -> None:
-        parts = (error.diag.message_primary, error.diag.message_detail, error.diag.message_hint)
+    def __init__(self, error: psycopg.Error | PsqlError) -> None:
+        diag = None if isinstance(error, PsqlError) else error.diag
+        parts = (diag.message_primary, diag.message_detail, diag.message_hint) if diag else ()
         super().__init__(" ".join(f"{part.rstrip('.')}." for part in parts if part) or str(error).strip())
         self.is_lock_conflict = error.sqlstate in _BUSY_STATES
         # An error in connecting comes without its SQLSTATE.
@@ -49,9 +51,14 @@ class Endpoint:
     port: int
     user: str
     account: Account
+    is_read_only: bool = False
+
+    def for_reading(self) -> Endpoint:
+        """Its sessions can change nothing, and do without psycopg where the host lacks it."""
+        return replace(self, is_read_only=True)
 
     def _options(self, database: str) -> dict[str, Any]:
-        if not HAS_PSYCOPG:
+        if not (HAS_PSYCOPG or self.is_read_only):
             raise Failure(NO_PSYCOPG)
         return {
             "host": self.host,
@@ -73,14 +80,20 @@ class Endpoint:
             raise DatabaseError(error) from error
 
     def session(self, database: str) -> Session:
-        return Session(self._open(database, options=_SESSION_OPTIONS))
+        options = f"{_SESSION_OPTIONS} -c default_transaction_read_only={self.is_read_only}"
+        if self.is_read_only and not HAS_PSYCOPG:
+            return PsqlSession(Psql({**self._options(database), "options": options}, self.account))
+        return Session(self._open(database, options=options))
 
     def console(self, password: str | None) -> Console:
         return Console(self._open("pgbouncer", password=password))
 
     def rejects_connections(self, database: str) -> bool:
         """True while the server starts, stops or recovers from a crash."""
-        conninfo = psycopg.conninfo.make_conninfo(**self._options(database))
+        options = self._options(database)
+        if not HAS_PSYCOPG:
+            return Psql(options, self.account).is_rejected()
+        conninfo = psycopg.conninfo.make_conninfo(**options)
         with self.account.assumed():
             return psycopg.pq.PGconn.ping(conninfo.encode()) == psycopg.pq.Ping.REJECT
 
@@ -112,6 +125,25 @@ class Session:
 
     def set(self, name: str, value: object) -> None:
         self.rows("SELECT set_config(%s, %s, false)", name, str(value))
+
+
+class PsqlSession(Session):
+    def __init__(self, psql: Psql) -> None:
+        self._psql = psql
+        # As with psycopg, a failure to connect shows when the session is opened.
+        self.rows("SELECT 1")
+
+    def __exit__(self, *exception: object) -> None:
+        """No connection outlasts a statement."""
+
+    def rows(self, query: str, *parameters: object) -> list[Any]:
+        try:
+            return self._psql.rows(query, parameters)
+        except PsqlError as error:
+            raise DatabaseError(error) from error
+
+    def set(self, name: str, value: object) -> None:
+        self._psql.set(name, str(value))
 
 
 class Console:

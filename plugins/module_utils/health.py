@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -96,6 +97,20 @@ def require_still_served(server: Server, before: Collection[str]) -> None:
         first_hit(session, served)
 
 
+def unserved(attached: Mapping[TableName, Attachment]) -> list[str]:
+    """A sentence for each reason, since one migration can do the same to hundreds of tables."""
+    by_reason = defaultdict(list)
+    for name, each in attached.items():
+        if each.unserved_because:
+            by_reason[each.unserved_because.rstrip(".")].append(name)
+    return [
+        f"Table {names[0]} is not served: {reason}."
+        if len(names) == 1
+        else f"Tables {listing(names)} are not served. For each, {reason}."
+        for reason, names in by_reason.items()
+    ]
+
+
 def _check_tables(report: Report, session: Session, listed: TableList, exclusive: bool) -> None:
     attached = catalog.attachments(session)
     drift = tables.changes(listed, attached, exclusive).describe()
@@ -105,10 +120,8 @@ def _check_tables(report: Report, session: Session, listed: TableList, exclusive
             f"Tables: {len(attached)} attached. The cache is off, so reads go to the tables."
         )
         return
-    for name, each in attached.items():
-        if each.unserved_because:
-            sentence = f"Table {name} is not served: {each.unserved_because.rstrip('.')}."
-            (report.problems if name in listed else report.summary).append(sentence)
+    report.problems += unserved({name: each for name, each in attached.items() if name in listed})
+    report.summary += unserved({name: each for name, each in attached.items() if name not in listed})
     served = {name: each for name, each in attached.items() if not each.unserved_because}
     report.summary.append(f"Tables: {len(served)} served" + (f" ({listing(served)})." if served else "."))
     if len(served) == len(attached):

@@ -1,0 +1,168 @@
+"""One host's part of health.yml: the rollout's verification, what only a gate judges, and figures."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from . import catalog, extension, health, restart, tables
+from .database import DatabaseError, Session
+from .errors import Failure, listing
+from .server import Server
+from .settings import PREFIX, Setup
+from .table_list import TableList, TableName
+
+SERVED, STANDBY, OFF = "served", "standby", "cache off"
+_USAGE = """
+SELECT n.nspname, c.relname, t.entries, t.bytes, t.hits, t.misses
+  FROM local_cache.tables() AS t
+  JOIN pg_class AS c ON c.oid = t.relation
+  JOIN pg_namespace AS n ON n.oid = c.relnamespace
+"""
+_LAST_ASSIGNMENTS = """
+SELECT DISTINCT ON (lower(name)) replace(lower(name), %s, ''), setting FROM pg_file_settings
+ WHERE starts_with(lower(name), %s) ORDER BY lower(name), seqno DESC
+"""
+
+
+@dataclass
+class TableReport:
+    name: str
+    state: str
+    entries: int = 0
+    bytes: int = 0
+    hits: int = 0
+    misses: int = 0
+    rows_checked: int | None = None
+    mismatches: int | None = None
+
+
+@dataclass
+class HostReport:
+    """Without a role, the server could not be asked."""
+
+    status: str = "failed"
+    role: str | None = None
+    build: str | None = None
+    pending_restart: list[str] = field(default_factory=list)
+    used_bytes: int = 0
+    budget_bytes: int = 0
+    workers_running: int = 0
+    workers_configured: int = 0
+    tables: list[TableReport] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def _staged(server: Server) -> Setup:
+    """With what overrides our assignments, such as ALTER SYSTEM."""
+    staged = restart.staged_setup(server)
+    with server.cluster_session() as session:
+        winners = dict(session.rows(_LAST_ASSIGNMENTS, PREFIX, PREFIX))
+    return replace(staged, settings={name: winners.get(name, each) for name, each in staged.settings.items()})
+
+
+def _judge_setup(report: HostReport, server: Server, running: Setup, wanted: Setup) -> None:
+    if running.text("enabled") == "off" and "enabled" not in wanted.settings:
+        report.problems.append(
+            f"{PREFIX}enabled was turned off outside the inventory. "
+            "Remove that assignment and reload, or declare pg_local_cache_enabled: false."
+        )
+    elif running.text("enabled") == wanted.text("enabled") == "off":
+        report.notes.append("The kill switch is thrown, as declared: every read goes to the table.")
+    elif running.text("sql_cache") == "off":
+        report.notes.append(f"Only sessions that turn on {PREFIX}sql_cache use the cache for their queries.")
+    try:
+        staged = _staged(server)
+    except Failure as error:
+        # A server that does not run the cache is already told to roll out.
+        report.problems += [str(error)] if running.build else []
+        return
+    report.pending_restart = running.restart_reasons(staged)
+    already_told = wanted.differences(running)
+    if running.build and (
+        strays := [each for each in wanted.differences(staged) if each not in already_told]
+    ):
+        report.problems.append(
+            f"What is staged is not as declared: a restart would {listing(strays)}. Run rollout.yml."
+        )
+
+
+def _examine_tables(report: HostReport, session: Session, listed: TableList, exclusive: bool) -> None:
+    attached = catalog.attachments(session)
+    needed = tables.changes(listed, attached, exclusive)
+    idle = STANDBY if report.role == "standby" else None if catalog.is_serving(session) else OFF
+    usage = {TableName(*row[:2]): row[2:] for row in session.rows(_USAGE)}
+    for name, each in attached.items():
+        state = idle or (f"not served: {each.unserved_because}" if each.unserved_because else SERVED)
+        report.tables.append(TableReport(str(name), state, *usage.get(name, ())))
+    if report.role == "standby":
+        # It may merely lag, and only its primary can be repaired.
+        report.notes += [
+            f"The primary has yet to {each}, or this standby lags." for each in needed.describe()
+        ]
+        return
+    candidates = catalog.candidates(session, needed.attach)
+    # What tables.yml would refuse over.
+    report.problems += tables.problems(dict(needed.attach), candidates, after={}, room=0)
+    for name, candidate in candidates.items():
+        obstacle = candidate.obstacle if candidate.hint is None else "it does not exist"
+        report.tables.append(
+            TableReport(str(name), f"not attached: {obstacle}" if obstacle else "not attached")
+        )
+    report.problems += health.unserved({name: each for name, each in attached.items() if name not in listed})
+
+
+def _examine_database(report: HostReport, session: Session, listed: TableList, exclusive: bool) -> None:
+    if not extension.observe(session).is_ours:
+        if report.role == "standby":
+            report.notes.append("The primary has yet to create the extension, or this standby lags.")
+        return
+    (metrics,) = session.rows("SELECT * FROM local_cache.metrics()")
+    report.used_bytes, report.budget_bytes = metrics.used_bytes, metrics.memory_budget_bytes
+    report.workers_running, report.workers_configured = metrics.workers_running, metrics.workers_configured
+    if metrics.corrupt_entries_total:
+        report.notes.append("Entries have failed their checksum and were dropped. Suspect the host's memory.")
+    _examine_tables(report, session, listed, exclusive)
+
+
+def _verify(report: HostReport, session: Session) -> None:
+    session.set("lock_timeout", "200ms")
+    for table in (each for each in report.tables if each.state == SERVED):
+        # Each call walks the whole index of the store.
+        if not table.entries:
+            table.rows_checked = table.mismatches = 0
+            continue
+        try:
+            (row,) = session.rows("SELECT * FROM local_cache.verify(%s::regclass)", table.name)
+        except DatabaseError as error:
+            sentences = report.notes if error.is_lock_conflict else report.problems
+            sentences.append(f"Table {table.name} could not be verified: {error}")
+            continue
+        table.rows_checked, table.mismatches = row
+        if table.mismatches:
+            report.problems.append(
+                f"Table {table.name}: {table.mismatches} of {table.rows_checked} cached rows differed from "
+                "the table, and were dropped. Set pg_local_cache_enabled: false until you know why."
+            )
+
+
+def examine(server: Server, wanted: Setup, listed: TableList, exclusive: bool, verify: bool) -> HostReport:
+    """An error on the way is one more problem: what was learned until then is still reported."""
+    report = HostReport()
+    try:
+        running = server.running()
+        with server.cluster_session() as session:
+            report.role = "standby" if session.value("SELECT pg_is_in_recovery()") else "primary"
+        report.build = running.build
+        _judge_setup(report, server, running, wanted)
+        if running.build:
+            with server.session() as session:
+                _examine_database(report, session, listed, exclusive)
+                if verify:
+                    _verify(report, session)
+        # Last, so that its reads are not among this run's figures.
+        report.problems[:0] = health.check(server, wanted, listed, exclusive).problems
+    except Failure as error:
+        report.problems.append(str(error))
+    report.status = "failed" if report.problems else "ok"
+    return report
