@@ -11,9 +11,7 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
-#include "catalog/pg_authid.h"
 #include "catalog/pg_extension.h"
-#include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
@@ -23,9 +21,9 @@
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
-#include "utils/syscache.h"
 
 #include "attachment.h"
+#include "catalog.h"
 #include "compat.h"
 #include "settings.h"
 
@@ -33,24 +31,6 @@
 #define TRIGGER_FUNCTION "invalidate_trigger"
 #define EVENTS(for_rows)                                                                           \
 	((for_rows) ? TRIGGER_TYPE_UPDATE | TRIGGER_TYPE_DELETE : TRIGGER_TYPE_TRUNCATE)
-
-/* Only a superuser can make a C function, so its symbol is proof of origin. */
-static bool
-is_our_function(Oid function)
-{
-	HeapTuple row = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
-	bool ours = false;
-	bool is_null;
-
-	if (!row)
-		return false;
-	if (((Form_pg_proc) GETSTRUCT(row))->prolang == ClanguageId)
-		ours = strcmp(TextDatumGetCString(
-						  SysCacheGetAttr(PROCOID, row, Anum_pg_proc_prosrc, &is_null)),
-					  TRIGGER_SYMBOL) == 0;
-	ReleaseSysCache(row);
-	return ours;
-}
 
 static AttachOptions
 read_options(HeapTuple row, TupleDesc catalog)
@@ -112,7 +92,7 @@ read_attachments(Oid relid)
 	{
 		Form_pg_trigger form = (Form_pg_trigger) GETSTRUCT(row);
 
-		if (form->tgisinternal || !is_our_function(form->tgfoid))
+		if (form->tgisinternal || !function_has_symbol(form->tgfoid, TRIGGER_SYMBOL))
 			continue;
 		if (!current || current->relid != form->tgrelid)
 		{
@@ -230,20 +210,15 @@ write_trigger(Relation relation, const AttachOptions *options, Oid function, boo
 void
 attachment_write(Relation relation, const AttachOptions *options, Oid schema)
 {
-	Oid caller;
-	int security_context;
-
-	GetUserIdAndSecContext(&caller, &security_context);
-	SetUserIdAndSecContext(BOOTSTRAP_SUPERUSERID, security_context | SECURITY_LOCAL_USERID_CHANGE);
-
+	Caller caller = become_superuser();
 	List *name = list_make2(makeString(get_namespace_name(schema)), makeString(TRIGGER_FUNCTION));
 	Oid function = LookupFuncName(name, 0, NULL, false);
 
-	if (!is_our_function(function))
+	if (!function_has_symbol(function, TRIGGER_SYMBOL))
 		elog(ERROR, "function %s is not part of pg_local_cache", TRIGGER_FUNCTION);
 	write_trigger(relation, options, function, true);
 	write_trigger(relation, options, function, false);
-	SetUserIdAndSecContext(caller, security_context);
+	become_caller_again(caller);
 }
 
 /* The caller has checked ownership and holds AccessExclusiveLock. */

@@ -5,13 +5,13 @@
 
 #include "access/htup_details.h"
 #include "access/xact.h"
-#include "catalog/pg_authid.h"
 #include "catalog/pg_namespace.h"
 #include "nodes/makefuncs.h"
 #include "tcop/utility.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "catalog.h"
 #include "compat.h"
 #include "reply.h"
 #include "settings.h"
@@ -84,8 +84,6 @@ change(bool is_grant, Oid relid, AclMode privileges)
 				 {ACL_INSERT, "insert"},
 				 {ACL_UPDATE, "update"},
 				 {ACL_DELETE, "delete"}};
-	Oid caller;
-	int security_context;
 
 	if (privileges == ACL_NO_RIGHTS)
 		return false;
@@ -114,10 +112,11 @@ change(bool is_grant, Oid relid, AclMode privileges)
 		}
 
 	PreventCommandIfReadOnly(is_grant ? "GRANT" : "REVOKE");
-	GetUserIdAndSecContext(&caller, &security_context);
-	SetUserIdAndSecContext(BOOTSTRAP_SUPERUSERID, security_context | SECURITY_LOCAL_USERID_CHANGE);
+
+	Caller caller = become_superuser();
+
 	ExecuteGrantStmt(statement);
-	SetUserIdAndSecContext(caller, security_context);
+	become_caller_again(caller);
 	CommandCounterIncrement();
 	return true;
 }

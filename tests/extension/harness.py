@@ -1,6 +1,5 @@
 """Servers and sessions that know whether a read came from the cache."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -9,6 +8,7 @@ import psycopg
 from psycopg import pq
 
 from devtools.cluster import SUPERUSER, empty_cluster
+from plugins.module_utils import system
 
 ROW_1 = "SELECT v FROM t WHERE id = 1"
 ALICE = [("alice",)]
@@ -18,10 +18,7 @@ WRITE_CAROL = "UPDATE t SET v = 'carol' WHERE id = 1"
 
 def wait_until(condition):
     """Poll for something that another process is bound to do. The deadline only ends a hang."""
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.01)
+    assert system.wait_until(condition, 120), "gave up waiting"
 
 
 class Session:
