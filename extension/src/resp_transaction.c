@@ -21,6 +21,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timeout.h"
 
+#include "resp_commit.h"
 #include "resp_transaction.h"
 #include "settings.h"
 
@@ -61,30 +62,6 @@ transactions_init(void)
 {
 	next_utility = ProcessUtility_hook ? ProcessUtility_hook : standard_ProcessUtility;
 	ProcessUtility_hook = run_utility;
-}
-
-/*
- * A cancel or a termination ends the wait for a synchronous standby as if it had succeeded. RESP
- * has no warnings, and a write that was acknowledged then would be lost at a failover.
- */
-static void
-commit_write(void)
-{
-	pqsignal(SIGINT, SIG_IGN);
-	PG_TRY();
-	{
-		CHECK_FOR_INTERRUPTS();
-		CommitTransactionCommand();
-	}
-	PG_FINALLY();
-	{
-		pqsignal(SIGINT, StatementCancelHandler);
-	}
-	PG_END_TRY();
-
-	if (ProcDiePending)
-		ereport(FATAL, errcode(ERRCODE_ADMIN_SHUTDOWN),
-				errmsg("terminating a RESP worker without acknowledging its last write"));
 }
 
 static void

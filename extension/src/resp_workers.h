@@ -13,8 +13,9 @@ typedef struct WorkerState
 {
 	pg_atomic_uint32 running;
 	pg_atomic_uint32 clients;
-	pg_atomic_uint32 lacks_a_table; /* an attached table has been refused to it */
-	pg_atomic_uint64 loading;		/* the hash of the key that it is reading from a table */
+	pg_atomic_uint32 lacks_a_table;	   /* an attached table has been refused to it */
+	pg_atomic_uint64 loading;		   /* the hash of the key that it is reading from a table */
+	pg_atomic_uint64 abandoned_commit; /* in the WAL: the last that it stopped waiting for */
 } WorkerState;
 
 typedef struct WorkerTotals

@@ -13,12 +13,14 @@
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/jsonb.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
 #include "attachment.h"
 #include "counters.h"
 #include "reply.h"
+#include "resp_commit.h"
 #include "resp_tables.h"
 #include "resp_write.h"
 #include "settings.h"
@@ -126,6 +128,10 @@ execute(SPIPlanPtr plan, int expected_status, const TableKey *key, const char *j
 	/* The next key may be for another owner's table. */
 	AtEOXact_GUC(false, settings_level);
 	wire_key_recheck(key);
+	/* Afterwards, since the write may have waited for such a commit. A standby has no unlogged
+	 * rows. */
+	if (get_rel_persistence(key->relid) == RELPERSISTENCE_PERMANENT)
+		require_confirmed_commits();
 
 	if (SPI_tuptable->numvals > 0)
 		returned =

@@ -1,8 +1,10 @@
 """SET and DEL."""
 
+import json
+
 import pytest
 
-from tests.extension.harness import ROW_1
+from tests.extension.harness import ROW_1, standby_of, wait_until
 from tests.extension.resp import ALICE, BOBBY, CAROL, WORKERS, attach_writable, key
 
 
@@ -156,7 +158,8 @@ def test_a_set_waits_for_a_concurrent_insert_and_then_wins(endpoint, client):
     assert client.cached(key(3))["v"] == "second"
 
 
-def test_a_write_that_no_synchronous_standby_has_is_never_acknowledged(start_endpoint):
+@pytest.mark.parametrize("ending", ["cancel", "terminate"])
+def test_a_write_that_no_synchronous_standby_has_is_never_acknowledged(start_endpoint, ending):
     endpoint = start_endpoint()
     endpoint.writable_t()
     db = endpoint.server.restart({"synchronous_standby_names": "absent"})
@@ -165,6 +168,33 @@ def test_a_write_that_no_synchronous_standby_has_is_never_acknowledged(start_end
     client.send("SET", key(1), '{"v": "carol"}')
     endpoint.wait_for_worker_in("SyncRep")
     assert db.read(ROW_1) == [("alice",)]
-    db.run(f"SELECT pg_cancel_backend(pid) {WORKERS}; SELECT pg_sleep(0.1)")
-    db.run(f"SELECT pg_terminate_backend(pid) {WORKERS}")
-    assert client.is_closed_without_reply()
+    db.run(f"SELECT pg_{ending}_backend(pid) {WORKERS}")
+    assert client.reply().sqlstate == "08007" if ending == "cancel" else client.is_closed_without_reply()
+
+
+def test_a_lost_synchronous_standby_stalls_one_write_and_refuses_the_rest(start_endpoint):
+    endpoint = start_endpoint(workers=2, statement_timeout_ms=1000)
+    server = endpoint.server
+    db = endpoint.writable_t()
+    db.run("CREATE UNLOGGED TABLE u (id int PRIMARY KEY)")
+    attach_writable(db, "u")
+    db = server.restart({"synchronous_standby_names": "*"})
+    endpoint.wait_for_workers()
+    clients = [endpoint.connect(), endpoint.connect()]
+
+    def outcome(client, *command):
+        """On a busy machine the command itself may run out of time."""
+        while (state := getattr(reply := client.call(*command), "sqlstate", reply)) == "57014":
+            pass
+        return state
+
+    assert outcome(clients[0], "DEL", key(1)) == "08007"
+    for client in clients:
+        # The row is gone here, but a reply of 0 would promise that it stays gone.
+        assert outcome(client, "DEL", key(1)) == outcome(client, "SET", key(2), "{}") == "57P03"
+        assert json.loads(outcome(client, "GET", key(2))) == BOBBY
+        assert outcome(client, "SET", key(1, "u"), "{}") == "OK"
+
+    with standby_of(server) as standby:
+        wait_until(lambda: clients[1].set(key(2), v="dave") == "OK")
+        wait_until(lambda: standby.stock.run("TABLE t") == [(2, "dave")])
