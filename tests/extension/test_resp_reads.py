@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from devtools.machine import CHECKOUT
 from tests.extension.harness import WRITE_CAROL, wait_until
-from tests.extension.resp import ALICE, BOBBY, CAROL, WORKERS, decoded, key, request
+from tests.extension.resp import ALICE, BOBBY, CAROL, WORKERS, attach_writable, decoded, key, request
 
 NEWCOMER = {"id": 3, "v": "bobby"}
 ARRIVALS = [
@@ -309,3 +310,29 @@ def test_one_worker_reads_a_row_that_two_are_asked_for(start_endpoint, wait_ms, 
         assert decoded([leader.reply(), follower.reply()]) == [BOBBY, BOBBY]
     assert (counted.singleflight_leaders, counted.singleflight_waiters) == (1, 1)
     assert getattr(counted, f"singleflight_{outcome}") == 1
+
+
+def test_a_hit_allocates_nothing(installation, endpoint, client):
+    installation.install_extension(source=CHECKOUT / "extension/test/allocations")
+    db = endpoint.writable_t()
+    db.run("""
+        CREATE FUNCTION allocations() RETURNS bigint LANGUAGE c AS 'allocations';
+        CREATE TABLE probe (id int PRIMARY KEY, count bigint);
+        CREATE FUNCTION measure() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN NEW.count = public.allocations(); RETURN NEW; END';
+        CREATE TRIGGER measure BEFORE INSERT ON probe FOR EACH ROW EXECUTE FUNCTION measure()""")
+    attach_writable(db, "probe")
+    repeats = 500
+
+    def allocations_of(*command):
+        """Of that many commands, and of the end of the write that takes the first reading."""
+        client.call(*command)
+        assert client.set(key(1, "probe")) == "OK"
+        for _ in range(repeats):
+            client.call(*command)
+        assert client.set(key(2, "probe")) == "OK"
+        return db.value("SELECT max(count) - min(count) FROM probe")
+
+    assert allocations_of("INFO") >= repeats
+    for command in (["GET", key(1)], ["GET", key(3)], ["MGET", key(1), key(2)], ["EXISTS", key(2), key(3)]):
+        assert allocations_of(*command) < repeats / 5
