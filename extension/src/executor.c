@@ -6,9 +6,11 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "utils/snapmgr.h"
 
+#include "catalog.h"
 #include "compat.h"
 #include "pg_local_cache.h"
 #include "scan.h"
@@ -54,13 +56,27 @@ start(QueryDesc *query, int flags)
 		trigger_add_conditions(query->estate);
 }
 
+/* SELECT local_cache.mget(...), and no more. */
+static bool
+only_calls_mget(const Plan *plan)
+{
+	if (!IsA(plan, Result) || plan->lefttree || list_length(plan->targetlist) != 1)
+		return false;
+
+	FuncExpr *call = (FuncExpr *) linitial_node(TargetEntry, plan->targetlist)->expr;
+
+	return IsA(call, FuncExpr) && call->funcresulttype == TEXTARRAYOID &&
+		   function_has_symbol(call->funcid, "pg_local_cache_mget");
+}
+
 static void
 run(EXECUTOR_RUN_PARAMETERS)
 {
 	Sender sender;
 	DestReceiver *destination = query->dest;
+	const Plan *plan = query->plannedstmt->planTree;
 
-	if (is_key_scan(query->plannedstmt->planTree) && sender_init(&sender, query))
+	if ((is_key_scan(plan) || only_calls_mget(plan)) && sender_init(&sender, query))
 		query->dest = &sender.receiver;
 	(previous_run ? previous_run : standard_ExecutorRun)(EXECUTOR_RUN_ARGUMENTS);
 	query->dest = destination;

@@ -1,8 +1,8 @@
 /*
  * Sending rows of built-in types to the client.
  *
- * PostgreSQL looks up each column's output function for every statement, and copies each value
- * twice on its way out. For the common types the functions are known, and the bytes the same.
+ * PostgreSQL looks up each column's base type and output function for every statement, and copies
+ * each value twice on its way out. For the common types those are known, and the bytes the same.
  */
 #include "postgres.h"
 
@@ -13,9 +13,12 @@
 #include "mb/pg_wchar.h"
 #include "tcop/pquery.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 
+#include "array_text.h"
 #include "sender.h"
 
+#define ROW_DESCRIPTION_MESSAGE 'T'
 #define DATA_ROW_MESSAGE 'D'
 #define TEXT_FORMAT 0
 #define BINARY_FORMAT 1
@@ -25,6 +28,18 @@ typedef struct TypeFunctions
 	PGFunction output;
 	PGFunction send;
 } TypeFunctions;
+
+static Datum
+text_array_out(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_CSTRING(array_text(PG_GETARG_DATUM(0)));
+}
+
+static Datum
+text_array_send(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BYTEA_P(OidSendFunctionCall(F_ARRAY_SEND, PG_GETARG_DATUM(0)));
+}
 
 /* None of these needs the call information that a catalog lookup would provide. */
 static inline TypeFunctions
@@ -63,6 +78,8 @@ functions_of(Oid type)
 			return (TypeFunctions){timestamptz_out, timestamptz_send};
 		case JSONBOID:
 			return (TypeFunctions){jsonb_out, jsonb_send};
+		case TEXTARRAYOID:
+			return (TypeFunctions){text_array_out, text_array_send};
 		default:
 			return (TypeFunctions){0};
 	}
@@ -117,6 +134,12 @@ add_value(StringInfo message, Datum value, Oid type, int format)
 	}
 }
 
+static inline int
+format_of(int column)
+{
+	return ActivePortal->formats ? ActivePortal->formats[column] : TEXT_FORMAT;
+}
+
 static bool
 send_row(TupleTableSlot *row, DestReceiver *receiver)
 {
@@ -133,27 +156,47 @@ send_row(TupleTableSlot *row, DestReceiver *receiver)
 			pq_sendint32(&message, -1);
 		else
 			add_value(&message, row->tts_values[i], TupleDescAttr(columns, i)->atttypid,
-					  sender->formats ? sender->formats[i] : TEXT_FORMAT);
+					  format_of(i));
 
 	pq_putmessage(DATA_ROW_MESSAGE, message.data, message.len);
 	MemoryContextSwitchTo(caller);
 	return true;
 }
 
+/* In the extended protocol the client asks for this by itself. */
 static void
-start_up(DestReceiver *receiver, int operation, TupleDesc columns)
+describe_rows(DestReceiver *receiver, int operation, TupleDesc columns)
 {
-	DestReceiver *standard = ((Sender *) receiver)->standard;
+	if (receiver->mydest != DestRemote)
+		return;
 
-	standard->rStartup(standard, operation, columns);
+	List *targets = FetchPortalTargetList(ActivePortal);
+	StringInfoData message;
+
+	pq_beginmessage(&message, ROW_DESCRIPTION_MESSAGE);
+	pq_writeint16(&message, columns->natts);
+	for (int i = 0; i < columns->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(columns, i);
+		/* Those that are not sent come last. */
+		TargetEntry *target = list_nth(targets, i);
+
+		enlargeStringInfo(&message, NAMEDATALEN * MAX_CONVERSION_GROWTH +
+										3 * (sizeof(int32) + sizeof(int16)));
+		pq_writestring(&message, NameStr(column->attname));
+		pq_writeint32(&message, target->resorigtbl);
+		pq_writeint16(&message, target->resorigcol);
+		pq_writeint32(&message, column->atttypid);
+		pq_writeint16(&message, column->attlen);
+		pq_writeint32(&message, column->atttypmod);
+		pq_writeint16(&message, format_of(i));
+	}
+	pq_endmessage(&message);
 }
 
 static void
 shut_down(DestReceiver *receiver)
 {
-	DestReceiver *standard = ((Sender *) receiver)->standard;
-
-	standard->rShutdown(standard);
 }
 
 /* By its function, since another extension's wrapper may claim the same destination. */
@@ -174,18 +217,14 @@ sender_init(Sender *sender, QueryDesc *query)
 		ActivePortal->queryDesc != query)
 		return false;
 
-	const int16 *formats = ActivePortal->formats;
-
 	for (int i = 0; i < query->tupDesc->natts; i++)
 		if (!functions_of(TupleDescAttr(query->tupDesc, i)->atttypid).output ||
-			(formats && formats[i] != TEXT_FORMAT && formats[i] != BINARY_FORMAT))
+			(format_of(i) != TEXT_FORMAT && format_of(i) != BINARY_FORMAT))
 			return false;
 
 	*sender = (Sender){
-		.receiver = {send_row, start_up, shut_down, NULL, query->dest->mydest},
-		.standard = query->dest,
-		.formats = formats,
-		/* The scan resets it before each row. */
+		.receiver = {send_row, describe_rows, shut_down, NULL, query->dest->mydest},
+		/* The plan resets it before each row. */
 		.per_row = query->planstate->ps_ExprContext->ecxt_per_tuple_memory,
 	};
 	return true;

@@ -9,8 +9,6 @@
 typedef struct Sender
 {
 	DestReceiver receiver;
-	DestReceiver *standard; /* still describes the rows */
-	const int16 *formats;	/* NULL if all are text */
 	MemoryContext per_row;
 } Sender;
 

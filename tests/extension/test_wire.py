@@ -1,6 +1,8 @@
 """The server's replies are byte for byte those of stock PostgreSQL."""
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from tests.extension.harness import ALICE, CAROL, ROW_1, WRITE_CAROL
 from tests.extension.wire import (
@@ -29,6 +31,7 @@ VALUES = {
     "char(4)": ["''", "'é'"],
     "json": ["""'{"é":  1}'""", "'null'"],
     "jsonb": ["""'{"é":  1.0}'""", "to_jsonb(array_fill(7, ARRAY[2000]))"],
+    "text[]": ["ARRAY['{é}', NULL, '{\"\\']", '\'[0:1][1:2]={{a,""},{"{",NULL}}\''],
     "bytea": ["''", "(SELECT string_agg(sha256(n::text::bytea), '') FROM generate_series(1, 100) n)"],
     "uuid": ["md5('')::uuid", "md5('x')::uuid"],
     "date": ["'-infinity'", "'0044-03-15 BC'"],
@@ -92,16 +95,42 @@ def test_every_type_in_every_format(db, settings):
         "",
         'c7 AS "é", c7, id AS c7, c0',
         "c8::text, c6 + 1, 'literal', NULL",
-        "c8, ARRAY[id], c14::timestamp - 'epoch'::timestamp IS NULL, typed",
+        "c8, ARRAY[id], c15::timestamp - 'epoch'::timestamp IS NULL, typed",
         "c8::information_schema.character_data",
         ", ".join(["c3"] * 1600),
     ],
     ids=lambda targets: targets[:20],
 )
 def test_target_lists(db, targets):
-    for formats in ([TEXT], [BINARY]):
-        replies = same_as_stock(db, whole(f"SELECT {targets} FROM typed WHERE id IN (2, 3)", formats))
-        assert len(bodies(b"D", replies)) == 2
+    query = f"SELECT {targets} FROM typed WHERE id IN (2, 3)"
+    for request in (message(b"Q", query), whole(query, [TEXT]), whole(query, [BINARY])):
+        assert len(bodies(b"D", same_as_stock(db, request))) == 2
+
+
+@pytest.mark.usefixtures("typed")
+@pytest.mark.parametrize("encoding", ["UTF8", "LATIN1"])
+@pytest.mark.parametrize("keys", ["{1,NULL,2,404,3,1}", "{404}", "{}"])
+def test_mget_is_sent_as_any_array_is(db, encoding, keys):
+    db.run(f"SET client_encoding = {encoding}")
+    call = f"local_cache.mget('typed', '{keys}'::int[])"
+    for request in (lambda query: message(b"Q", query), whole, lambda query: whole(query, [BINARY])):
+        sent_by_postgresql = exchange(db, request(f"SELECT (SELECT {call}) AS é"))
+        assert len(bodies(b"D", sent_by_postgresql)) == 1
+        assert exchange(db, request(f"SELECT {call} AS é")) == sent_by_postgresql
+
+
+def test_any_array_of_strings(db):
+    db.run("CREATE TABLE t (id int PRIMARY KEY, v text[]); INSERT INTO t VALUES (1)")
+    db.attach("t")
+    strings = st.text('{},"\\ a!#[]¢Ü键', max_size=70)
+
+    @settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+    @given(st.lists(st.none() | strings.map("{".__add__)) | st.lists(strings))
+    def check(elements):
+        db.run("UPDATE t SET v = %s::text[]", [elements])
+        assert exchange(db, whole(ROW_1)) == exchange(db.server.stock, whole(ROW_1))
+
+    check()
 
 
 @pytest.mark.usefixtures("typed")
