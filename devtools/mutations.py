@@ -33,8 +33,8 @@ MUTATIONS = {
     "epoch": Mutation("store.c", "shared->epoch != space->epoch", "false"),
     "filler-epoch": Mutation(
         "lookup.c",
-        "image.xmin = finding.xmin;",
-        "image.xmin = finding.xmin; lookup->space.epoch = usable_epoch(lookup);",
+        "image.xmin = finding->xmin;",
+        "image.xmin = finding->xmin; lookup->space.epoch = usable_epoch(lookup);",
     ),
     "xmax": Mutation("lookup.c", "HeapTupleHeaderIsOnlyLocked(header)", "true"),
     "snapshot": Mutation("lookup.c", "cached && snapshot_sees(lookup->snapshot, image.xmin)", "cached"),

@@ -34,7 +34,7 @@ expected_value(Lookup *lookup, RowWriter *writer, Form form, const Datum *values
 
 	text *json = json_in_utf8(row_writer_json(writer, row));
 
-	return (StoreValue){VARDATA(json), VARSIZE(json) - VARHDRSZ};
+	return (StoreValue){(char *) json, VARSIZE(json)};
 }
 
 /* Compare a cached value with the table's, and drop it if they differ. */
@@ -78,7 +78,6 @@ pg_local_cache_verify(PG_FUNCTION_ARGS)
 	uint64 position = 0;
 	StoreKey key;
 	StoreValue cached;
-	JsonEntry entry;
 	TupleDesc columns;
 
 	lookup_begin(&lookup, relation, GetActiveSnapshot());
@@ -90,19 +89,21 @@ pg_local_cache_verify(PG_FUNCTION_ARGS)
 	MemoryContext per_row = AllocSetContextCreate(CurrentMemoryContext, "pg_local_cache verify",
 												  ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(per_row);
+	uint64 style = json_style(lookup.mapping.expiry_attnum);
 
-	json_entry_note_settings();
 	for (; store_next(&lookup.space, &position, &key, &cached); MemoryContextReset(per_row))
 	{
 		bool is_row = key.form == FORM_ROW;
+		JsonEntry entry = is_row ? (JsonEntry){0} : json_entry_of(&cached);
 
 		/* An absence has no transaction to hold against the snapshot. */
 		if (!snapshot_sees(lookup.snapshot, cached.xmin) ||
-			(!is_row && !(json_entry_read(&cached, &entry) && entry.json)))
+			(!is_row && !(entry.json && entry.style == style)))
 			continue;
 		checked++;
 		mismatches += !(is_row ? matches_table(&lookup, writer, &key, cached.bytes, cached.length)
-							   : matches_table(&lookup, writer, &key, entry.json, entry.length));
+							   : matches_table(&lookup, writer, &key, (char *) entry.json,
+											   VARSIZE(entry.json)));
 	}
 
 	MemoryContextSwitchTo(caller);

@@ -110,7 +110,7 @@ pg_local_cache_get(PG_FUNCTION_ARGS)
 	json_reader_end(&reader);
 	if (!json)
 		PG_RETURN_NULL();
-	PG_RETURN_TEXT_P(json);
+	return datumCopy(PointerGetDatum(json), false, -1);
 }
 
 SQL_FUNCTION(pg_local_cache_mget);

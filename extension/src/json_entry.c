@@ -2,26 +2,29 @@
  * A row's JSON, or the fact that there is no such row, as an entry in the store.
  *
  * JSON is cached only where it depends on nothing but the row and the session's settings. An entry
- * carries a fingerprint of those, and is invisible to a session with another.
+ * carries a fingerprint of those, its style.
  */
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
 #include "common/hashfn.h"
+#include "miscadmin.h"
+#include "pgtime.h"
 #include "utils/builtins.h"
-#include "utils/guc.h"
+#include "utils/bytea.h"
+#include "utils/float.h"
 #include "utils/lsyscache.h"
+#include "utils/pg_locale.h"
 
 #include "json_entry.h"
 #include "key.h"
 
+/* The JSON follows as a text value, unless there is no such row. */
 typedef struct Header
 {
-	uint64 settings;
+	uint64 style;
 	TimestampTz expires;
 } Header;
-
-static uint64 session_settings;
 
 /* Built-in types, but for those that print the name of something in the catalog. */
 static bool
@@ -44,35 +47,36 @@ json_is_cacheable(TupleDesc descriptor)
 	return true;
 }
 
-/* Before using entries, and again whenever a setting may have changed. */
-void
-json_entry_note_settings(void)
+static inline uint64
+hash_string(const char *string, uint64 seed)
 {
-	static const char *const names[] = {"TimeZone",			  "DateStyle",	  "IntervalStyle",
-										"extra_float_digits", "bytea_output", "lc_monetary"};
-
-	session_settings = 0;
-	for (size_t i = 0; i < lengthof(names); i++)
-	{
-		const char *value = GetConfigOption(names[i], false, false);
-
-		session_settings =
-			hash_bytes_extended((const unsigned char *) value, strlen(value), session_settings);
-	}
+	return hash_bytes_extended((const unsigned char *) string, strlen(string), seed);
 }
 
-/* False if it was written under other settings. */
-bool
-json_entry_read(const StoreValue *value, JsonEntry *entry)
+/*
+ * All that an entry made now would depend on, beside the row. That includes the expiry column,
+ * since a reader's lock does not keep the table from being attached with another.
+ */
+uint64
+json_style(AttrNumber expiry_attnum)
 {
-	const Header *header = (const Header *) value->bytes;
-	int length = value->length - sizeof(Header);
+	int numbers[] = {DateStyle,			 DateOrder,	   IntervalStyle,
+					 extra_float_digits, bytea_output, expiry_attnum};
+	uint64 style = hash_bytes_extended((const unsigned char *) numbers, sizeof(numbers), 0);
 
-	*entry = (JsonEntry){length ? value->bytes + sizeof(Header) : NULL, length, header->expires,
-						 value->xmin};
-	return header->settings == session_settings;
+	return hash_string(locale_monetary, hash_string(pg_get_timezone_name(session_timezone), style));
 }
 
+JsonEntry
+json_entry_of(const StoreValue *value)
+{
+	Header *header = (Header *) value->bytes;
+
+	return (JsonEntry){header->style, value->length > sizeof(Header) ? (text *) (header + 1) : NULL,
+					   header->expires, value->xmin};
+}
+
+/* Of whatever style. The entry lies in the buffer. */
 bool
 json_entry_get(const StoreSpace *space, StoreKey *key, StoreBuffer *buffer, JsonEntry *entry,
 			   uint64 *version)
@@ -80,13 +84,16 @@ json_entry_get(const StoreSpace *space, StoreKey *key, StoreBuffer *buffer, Json
 	StoreValue value;
 
 	key->form = FORM_JSON;
-	return store_get(space, key, buffer, &value, version) && json_entry_read(&value, entry);
+	if (!store_get(space, key, buffer, &value, version))
+		return false;
+	*entry = json_entry_of(&value);
+	return true;
 }
 
 int
 json_entry_length(const JsonEntry *entry)
 {
-	return sizeof(Header) + entry->length;
+	return sizeof(Header) + (entry->json ? VARSIZE(entry->json) : 0);
 }
 
 void
@@ -94,9 +101,9 @@ json_entry_put(const StoreSpace *space, StoreKey *key, const JsonEntry *entry, u
 {
 	StoreValue value = {palloc(json_entry_length(entry)), json_entry_length(entry), entry->xmin};
 
-	*(Header *) value.bytes = (Header){session_settings, entry->expires};
+	*(Header *) value.bytes = (Header){entry->style, entry->expires};
 	if (entry->json)
-		memcpy(value.bytes + sizeof(Header), entry->json, entry->length);
+		memcpy(value.bytes + sizeof(Header), entry->json, VARSIZE(entry->json));
 	key->form = FORM_JSON;
 	store_put(space, key, &value, version);
 }

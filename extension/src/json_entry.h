@@ -11,16 +11,16 @@
 
 typedef struct JsonEntry
 {
-	const char *json; /* UTF-8; NULL if there is no such row */
-	int length;
+	uint64 style; /* it is of use only to a reader with the same */
+	text *json;	  /* UTF-8; NULL if there is no such row */
 	TimestampTz expires;
 	uint64 xmin;
 } JsonEntry;
 
 extern bool json_is_cacheable(TupleDesc descriptor);
-extern void json_entry_note_settings(void);
+extern uint64 json_style(AttrNumber expiry_attnum);
 
-extern bool json_entry_read(const StoreValue *value, JsonEntry *entry);
+extern JsonEntry json_entry_of(const StoreValue *value);
 extern bool json_entry_get(const StoreSpace *space, StoreKey *key, StoreBuffer *buffer,
 						   JsonEntry *entry, uint64 *version);
 extern int json_entry_length(const JsonEntry *entry);

@@ -9,6 +9,7 @@
 #include "catalog/objectaddress.h"
 #include "catalog/pg_namespace.h"
 #include "executor/spi.h"
+#include "funcapi.h"
 #include "mb/pg_wchar.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
@@ -26,8 +27,8 @@
 
 text json_too_wide;
 
-void
-json_reader_check(Relation relation, Mapping *mapping)
+static void
+check_privileges(Relation relation)
 {
 	Oid relid = RelationGetRelid(relation);
 	Oid schema = RelationGetNamespace(relation);
@@ -39,12 +40,23 @@ json_reader_check(Relation relation, Mapping *mapping)
 		pg_attribute_aclcheck_all(relid, GetUserId(), ACL_SELECT, ACLMASK_ALL) != ACLCHECK_OK)
 		aclcheck_error(ACLCHECK_NO_PRIV, get_relkind_objtype(relation->rd_rel->relkind),
 					   RelationGetRelationName(relation));
+}
 
-	mapping_get(relation, mapping);
+static void
+check_mapping(Relation relation, Mapping *mapping)
+{
 	if (!mapping->attached || mapping->key.column_count == 0 ||
 		(mapping->expires && mapping->expiry_attnum == InvalidAttrNumber))
-		refuse(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "get rows of", relid,
+		refuse(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "get rows of", RelationGetRelid(relation),
 			   mapping_problem(relation, mapping));
+}
+
+void
+json_reader_check(Relation relation, Mapping *mapping)
+{
+	check_privileges(relation);
+	mapping_get(relation, mapping);
+	check_mapping(relation, mapping);
 }
 
 static const char *
@@ -81,22 +93,23 @@ json_reader_begin(JsonReader *reader, Oid relid, bool for_resp)
 	Lookup *lookup = &reader->lookup;
 	Mapping *mapping = &lookup->mapping;
 
-	json_reader_check(relation, mapping);
+	check_privileges(relation);
 	lookup_begin(lookup, relation, GetActiveSnapshot());
+	check_mapping(relation, mapping);
 	lookup->for_resp = for_resp;
 
 	/* Row security, child tables and the like are PostgreSQL's to apply. */
 	bool is_plain = mapping->cacheable && mapping_index_is_usable(mapping) &&
 					(RelationIsPermanent(relation) || !RecoveryInProgress());
 
-	reader->writer = is_plain ? row_writer_create(relation) : NULL;
-	reader->query = is_plain ? NULL
-							 : psprintf("SELECT pg_catalog.row_to_json(t.*)::pg_catalog.text "
-										"FROM %s AS t WHERE %s AND %s",
-										table_name(relid), key_condition_sql(mapping),
-										unexpired_condition_sql(mapping));
-	reader->shares_json =
-		for_resp && is_plain && lookup_uses_cache(lookup) && mapping->json_is_cacheable;
+	reader->writer = NULL;
+	reader->query = is_plain
+						? NULL
+						: psprintf("SELECT t.* FROM %s AS t WHERE %s AND %s", table_name(relid),
+								   key_condition_sql(mapping), unexpired_condition_sql(mapping));
+	reader->shares_json = is_plain && lookup_uses_cache(lookup) && mapping->json_is_cacheable &&
+						  (for_resp || GetDatabaseEncoding() == PG_UTF8);
+	reader->style = json_style(mapping->expiry_attnum);
 }
 
 void
@@ -108,13 +121,38 @@ json_reader_end(JsonReader *reader)
 	table_close(reader->lookup.relation, NoLock);
 }
 
+static bool
+is_too_wide(const JsonReader *reader, TupleTableSlot *row)
+{
+	return reader->lookup.for_resp && row_is_wider_than(row, WIDEST_RESP_ROW);
+}
+
+static text *
+in_callers_encoding(const JsonReader *reader, text *json)
+{
+	return reader->lookup.for_resp ? json_in_utf8(json) : json;
+}
+
+static text *
+print_result(JsonReader *reader, SPITupleTable *result)
+{
+	TupleTableSlot *row =
+		MakeSingleTupleTableSlot(BlessTupleDesc(result->tupdesc), &TTSOpsHeapTuple);
+	text *json = &json_too_wide;
+
+	if (!is_too_wide(reader, ExecStoreHeapTuple(result->vals[0], row, false)))
+		json = in_callers_encoding(reader, DatumGetTextP(DirectFunctionCall1(
+											   row_to_json, ExecFetchSlotHeapTupleDatum(row))));
+	ExecDropSingleTupleTableSlot(row);
+	return json;
+}
+
 static text *
 read_by_query(JsonReader *reader, Datum *values)
 {
 	const PrimaryKey *key = &reader->lookup.mapping.key;
+	MemoryContext caller = CurrentMemoryContext;
 	Oid types[MAX_KEY_COLUMNS];
-	text *json = NULL;
-	bool is_null;
 
 	for (int i = 0; i < key->column_count; i++)
 		types[i] = key_value_type(&key->columns[i]);
@@ -123,19 +161,36 @@ read_by_query(JsonReader *reader, Datum *values)
 	if (SPI_execute_with_args(reader->query, key->column_count, types, values, NULL, true, 1) !=
 		SPI_OK_SELECT)
 		elog(ERROR, "could not run \"%s\"", reader->query);
-	if (SPI_processed > 0)
-		json = (text *) DatumGetPointer(SPI_datumTransfer(
-			SPI_getbinval(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1, &is_null), false, -1));
+	MemoryContextSwitchTo(caller);
+
+	text *json = SPI_processed > 0 ? print_result(reader, SPI_tuptable) : NULL;
+
 	SPI_finish();
 	reader->lookup.bypasses++;
-	return json ? DatumGetTextP(PointerGetDatum(json)) : NULL;
+	return json;
+}
+
+static text *
+print_row(JsonReader *reader, TupleTableSlot *row)
+{
+	if (is_too_wide(reader, row))
+		return &json_too_wide;
+	if (!reader->writer)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(reader->lookup.context);
+
+		reader->writer = row_writer_create(reader->lookup.relation);
+		MemoryContextSwitchTo(caller);
+	}
+	return in_callers_encoding(reader, row_writer_json(reader->writer, row));
 }
 
 static TimestampTz
 expiry_of(const Mapping *mapping, TupleTableSlot *row)
 {
 	bool is_null = true;
-	Datum expiry = mapping->expires ? slot_getattr(row, mapping->expiry_attnum, &is_null) : 0;
+	Datum expiry =
+		row && mapping->expires ? slot_getattr(row, mapping->expiry_attnum, &is_null) : 0;
 
 	return is_null ? DT_NOEND : DatumGetTimestampTz(expiry);
 }
@@ -143,69 +198,61 @@ expiry_of(const Mapping *mapping, TupleTableSlot *row)
 static inline bool
 has_passed(TimestampTz expiry)
 {
-	return expiry <= GetCurrentTransactionStartTimestamp();
+	return expiry != DT_NOEND && expiry <= GetCurrentTransactionStartTimestamp();
 }
 
+/* SQL can do without JSON entries, so it makes one only of a row that has hit, and in spare room.
+ */
 static bool
-is_too_wide(const JsonReader *reader, TupleTableSlot *row)
+is_worth_sharing(Finding *finding, const JsonEntry *entry)
 {
-	return reader->lookup.for_resp && row_is_wider_than(row, WIDEST_RESP_ROW);
-}
-
-/* From the store if this snapshot may use what is there, else from the row, and then into it. */
-static text *
-read_shared_json(JsonReader *reader, Datum *values)
-{
-	Lookup *lookup = &reader->lookup;
-	Finding finding;
-	JsonEntry entry;
-
-	/* Absence is not believed here: this snapshot may be older than the delete. */
-	if (key_encode(&lookup->mapping.key, values, &finding.key) &&
-		json_entry_get(&lookup->space, &finding.key, NULL, &entry, &finding.version) &&
-		entry.json && snapshot_sees(lookup->snapshot, entry.xmin))
-	{
-		lookup->hits++;
-		return has_passed(entry.expires) ? NULL
-										 : cstring_to_text_with_len(entry.json, entry.length);
-	}
-
-	TupleTableSlot *row = lookup_find(lookup, values, &finding);
-
-	if (row && is_too_wide(reader, row))
-		return has_passed(expiry_of(&lookup->mapping, row)) ? NULL : &json_too_wide;
-
-	text *json = row ? json_in_utf8(row_writer_json(reader->writer, row)) : NULL;
-
-	entry = json ? (JsonEntry){VARDATA(json), VARSIZE(json) - VARHDRSZ,
-							   expiry_of(&lookup->mapping, row)}
-				 : (JsonEntry){.expires = DT_NOEND};
-	if (lookup_may_publish(lookup, values, &finding, json_entry_length(&entry)))
-	{
-		entry.xmin = finding.xmin;
-		json_entry_put(&lookup->space, &finding.key, &entry, finding.version);
-	}
-	return has_passed(entry.expires) ? NULL : json;
+	return finding->source == SOURCE_STORE &&
+		   store_has_room(&finding->key, json_entry_length(entry));
 }
 
 /* The row with that key, or NULL. It lasts until the next call. */
 text *
 json_reader_row(JsonReader *reader, Datum *values)
 {
-	TupleTableSlot *row;
-	text *json = NULL;
-
-	if (reader->shares_json)
-		return read_shared_json(reader, values);
+	Lookup *lookup = &reader->lookup;
+	Finding finding;
+	JsonEntry entry;
 
 	if (reader->query)
-		json = read_by_query(reader, values);
-	else if ((row = lookup_row(&reader->lookup, values)) &&
-			 !has_passed(expiry_of(&reader->lookup.mapping, row)))
+		return read_by_query(reader, values);
+
+	bool has_entry =
+		reader->shares_json && key_encode(&lookup->mapping.key, values, &finding.key) &&
+		json_entry_get(&lookup->space, &finding.key, &reader->buffer, &entry, &finding.version);
+
+	/* Absence is not believed here: this snapshot may be older than the delete. */
+	if (has_entry && entry.style == reader->style && entry.json &&
+		snapshot_sees(lookup->snapshot, entry.xmin))
 	{
-		if (is_too_wide(reader, row))
-			return &json_too_wide;
-		json = row_writer_json(reader->writer, row);
+		lookup->hits++;
+		return has_passed(entry.expires) ? NULL : entry.json;
 	}
-	return json && reader->lookup.for_resp ? json_in_utf8(json) : json;
+
+	/* RESP needs the entry to hit without a transaction, so it takes the place of any other. */
+	bool must_share = reader->shares_json && lookup->for_resp;
+	bool may_share = reader->shares_json && !has_entry;
+	TupleTableSlot *row = lookup_find(lookup, values, &finding);
+
+	entry = (JsonEntry){.style = reader->style, .expires = expiry_of(&lookup->mapping, row)};
+	if (!must_share)
+	{
+		lookup_offer_row(lookup, values, &finding);
+		if (!row || has_passed(entry.expires))
+			return NULL;
+	}
+
+	entry.json = row ? print_row(reader, row) : NULL;
+	if (entry.json != &json_too_wide &&
+		(must_share || (may_share && is_worth_sharing(&finding, &entry))) &&
+		lookup_may_publish(lookup, values, &finding, json_entry_length(&entry)))
+	{
+		entry.xmin = finding.xmin;
+		json_entry_put(&lookup->space, &finding.key, &entry, finding.version);
+	}
+	return has_passed(entry.expires) ? NULL : entry.json;
 }

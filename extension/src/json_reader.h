@@ -10,9 +10,11 @@
 typedef struct JsonReader
 {
 	Lookup lookup;
-	RowWriter *writer;
-	char *query;	  /* set when only an ordinary query gives the right rows */
-	bool shares_json; /* through the store, for hits without a transaction */
+	RowWriter *writer; /* made for the first row that has to be printed */
+	char *query;	   /* set when only an ordinary query gives the right rows */
+	bool shares_json;  /* through the store */
+	uint64 style;
+	StoreBuffer buffer;
 } JsonReader;
 
 /* For RESP, what stands for a row so large that it was not even printed. */

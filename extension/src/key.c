@@ -199,11 +199,27 @@ key_values_sort(const KeyColumn *column, Datum *values, int count)
 	return kept;
 }
 
+/* MurmurHash3's finalizer: every bit of the number reaches every bit of the hash. */
+static inline uint64
+scramble(uint64 number)
+{
+	number = (number ^ number >> 33) * UINT64CONST(0xff51afd7ed558ccd);
+	number = (number ^ number >> 33) * UINT64CONST(0xc4ceb9fe1a85ec53);
+	return number ^ number >> 33;
+}
+
 /* False if the key is too long to cache. */
 bool
 key_encode(const PrimaryKey *key, const Datum *values, StoreKey *encoded)
 {
 	encoded->form = FORM_ROW;
+	if (key->column_count == 1 && key->columns[0].kind == KEY_INTEGER)
+	{
+		memcpy(encoded->bytes, values, encoded->length = sizeof(int64));
+		encoded->hash = scramble(DatumGetInt64(values[0]) + scramble(key->relid));
+		return true;
+	}
+
 	encoded->length = 0;
 	for (int i = 0; i < key->column_count; i++)
 	{

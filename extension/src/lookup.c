@@ -288,27 +288,33 @@ lookup_find(Lookup *lookup, const Datum *values, Finding *finding)
 	return row;
 }
 
-/* The same, and a row that came from the table is offered to the store. */
+/* If what has just been found is a row from the table, offer it to the store. */
+void
+lookup_offer_row(Lookup *lookup, const Datum *values, Finding *finding)
+{
+	if (finding->source != SOURCE_TABLE)
+		return;
+
+	HeapTuple tuple = ((BufferHeapTupleTableSlot *) lookup->table_row)->base.tuple;
+	TupleDesc descriptor = lookup->table_row->tts_tupleDescriptor;
+
+	if (!lookup_may_publish(lookup, values, finding, row_image_estimate(tuple, descriptor)))
+		return;
+
+	StoreValue image = row_image_make(tuple, descriptor);
+
+	image.xmin = finding->xmin;
+	if (image.length <= STORE_MAX_VALUE_LENGTH &&
+		store_put(&lookup->space, &finding->key, &image, finding->version))
+		counter_add(COUNTER_sql_cache_fills, !lookup->for_resp);
+}
+
 TupleTableSlot *
 lookup_row(Lookup *lookup, const Datum *values)
 {
 	Finding finding;
 	TupleTableSlot *row = lookup_find(lookup, values, &finding);
 
-	if (finding.source != SOURCE_TABLE)
-		return row;
-
-	HeapTuple tuple = ((BufferHeapTupleTableSlot *) row)->base.tuple;
-
-	if (!lookup_may_publish(lookup, values, &finding,
-							row_image_estimate(tuple, row->tts_tupleDescriptor)))
-		return row;
-
-	StoreValue image = row_image_make(tuple, row->tts_tupleDescriptor);
-
-	image.xmin = finding.xmin;
-	if (image.length <= STORE_MAX_VALUE_LENGTH &&
-		store_put(&lookup->space, &finding.key, &image, finding.version))
-		counter_add(COUNTER_sql_cache_fills, !lookup->for_resp);
+	lookup_offer_row(lookup, values, &finding);
 	return row;
 }

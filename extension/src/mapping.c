@@ -100,8 +100,7 @@ read_catalog(Relation relation, Mapping *mapping)
 	*mapping = (Mapping){
 		.attached = attachment != NULL,
 		.notes_new_keys = settings.port && row_trigger && row_trigger->on_insert,
-		.json_is_cacheable =
-			settings.port && attachment && json_is_cacheable(RelationGetDescr(relation)),
+		.json_is_cacheable = attachment && json_is_cacheable(RelationGetDescr(relation)),
 		.expires = expiry_column != NULL,
 		.row_trigger = row_trigger && row_trigger->in_force ? row_trigger->oid : InvalidOid,
 		.shape = row_shape(RelationGetDescr(relation)),

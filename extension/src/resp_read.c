@@ -60,6 +60,13 @@ prepare_reads(const Slice *keys, int count)
 	return ready;
 }
 
+static inline Slice
+slice_of(const text *json_or_null)
+{
+	return json_or_null ? (Slice){VARDATA(json_or_null), VARSIZE(json_or_null) - VARHDRSZ}
+						: (Slice){0};
+}
+
 /* False for a miss. Otherwise the row, without bytes if there is none, until the next call. */
 static inline bool
 read_entry(Read *read, Slice *json, bool *is_negative)
@@ -67,11 +74,12 @@ read_entry(Read *read, Slice *json, bool *is_negative)
 	static StoreBuffer buffer;
 	JsonEntry entry;
 
-	if (!json_entry_get(&read->table->json_space, &read->key, &buffer, &entry, &read->version))
+	if (!json_entry_get(&read->table->json_space, &read->key, &buffer, &entry, &read->version) ||
+		entry.style != read->table->json_style)
 		return false;
 
 	*is_negative = entry.json == NULL;
-	*json = (Slice){entry.json, entry.length};
+	*json = slice_of(entry.json);
 	if (entry.expires != DT_NOEND && entry.expires <= GetCurrentTimestamp())
 		json->bytes = NULL;
 	return true;
@@ -175,6 +183,7 @@ reader_for(List **readers, WireTable *table)
 
 	json_reader_begin(reader, table->mapping.key.relid, true);
 	table->json_space = reader->shares_json ? reader->lookup.space : (StoreSpace){0};
+	table->json_style = reader->style;
 	*readers = lappend(*readers, reader);
 	return reader;
 }
@@ -213,7 +222,7 @@ read_rows(ReadKind kind, Output *output, const Slice *texts, int count)
 			ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 					errmsg("the row's JSON is longer than %d bytes", RESP_MAX_VALUE));
 		if (kind != READ_EXISTS)
-			write_row(output, json ? (Slice){VARDATA(json), VARSIZE(json) - VARHDRSZ} : (Slice){0});
+			write_row(output, slice_of(json));
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(per_row);
 	}

@@ -2,7 +2,7 @@
  * The tables that a RESP worker has been asked for, by the name that keys give them.
  *
  * A hit has no transaction in which to read the catalog, so what it needs is kept here, and
- * discarded at any announced change of the table, a schema or a role.
+ * discarded at any announced change of the table, a schema or a role, and at a reload.
  */
 #include "postgres.h"
 
@@ -49,10 +49,16 @@ on_relation_change(Datum unused, Oid relid)
 			table->stale = any_is_stale = true;
 }
 
+void
+wire_tables_forget(void)
+{
+	on_relation_change((Datum) 0, InvalidOid);
+}
+
 static void
 on_schema_or_role_change(Datum unused, int cache, uint32 hash)
 {
-	on_relation_change(unused, InvalidOid);
+	wire_tables_forget();
 }
 
 void

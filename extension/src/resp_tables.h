@@ -24,6 +24,7 @@ typedef struct WireTable
 
 	/* Where its JSON was when a reader last had it locked. Hits go on while that epoch lasts. */
 	StoreSpace json_space;
+	uint64 json_style;
 
 	SPIPlanPtr upserts[2]; /* by whether the expiry column takes its default */
 	bool upsert_updates;   /* false if the key is all that can be written */
@@ -39,6 +40,7 @@ typedef struct TableKey
 } TableKey;
 
 extern void wire_tables_init(void);
+extern void wire_tables_forget(void);
 extern void wire_tables_refresh(void);
 
 /* Without a transaction, or any allocation. NULL if that is not enough. */

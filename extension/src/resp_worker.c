@@ -21,7 +21,6 @@
 #include "utils/timestamp.h"
 
 #include "counters.h"
-#include "json_entry.h"
 #include "resp_clients.h"
 #include "resp_listener.h"
 #include "resp_tables.h"
@@ -69,7 +68,6 @@ connect_to_database(void)
 	StartTransactionCommand();
 	require_acceptable_role(FATAL);
 	CommitTransactionCommand();
-	json_entry_note_settings();
 	wire_tables_init();
 	transactions_init();
 }
@@ -96,7 +94,7 @@ handle_signals(void)
 	{
 		ConfigReloadPending = false;
 		ProcessConfigFile(PGC_SIGHUP);
-		json_entry_note_settings();
+		wire_tables_forget();
 	}
 }
 

@@ -400,22 +400,28 @@ remember_miss(Bucket *bucket, uint64 hash)
 	bucket->recent_misses[dice >> 63] = fingerprint_of(hash);
 }
 
-/* Whether a key that has just missed is worth a fill. A matter of policy, so it takes no lock. */
+/* Whether a fill would evict nothing. This and store_admits are policy, so they take no lock. */
 bool
-store_admits(const StoreKey *key, int value_length)
+store_has_room(const StoreKey *key, int value_length)
 {
 	uint32 shard = shard_of(key->hash);
-	Bucket *bucket = bucket_of(shard, key->hash);
 	const volatile Ring *ring = &rings[shard];
 	Usage usage = table_states_usage();
 
-	if (!entries_are_capped(usage) &&
-		(logs_have_slack(usage) ||
-		 ring->head + MAXALIGN(ENTRY_LENGTH(key->length, value_length)) <= ring->tail) &&
-		(usage.entries < slot_count() / 2 || find_empty_slot(bucket) >= 0))
-		return true;
+	return !entries_are_capped(usage) &&
+		   (logs_have_slack(usage) ||
+			ring->head + MAXALIGN(ENTRY_LENGTH(key->length, value_length)) <= ring->tail) &&
+		   (usage.entries < slot_count() / 2 || find_empty_slot(bucket_of(shard, key->hash)) >= 0);
+}
 
-	if (bucket->recent_misses[0] == fingerprint_of(key->hash) ||
+/* Whether a key that has just missed is worth a fill. */
+bool
+store_admits(const StoreKey *key, int value_length)
+{
+	Bucket *bucket = bucket_of(shard_of(key->hash), key->hash);
+
+	if (store_has_room(key, value_length) ||
+		bucket->recent_misses[0] == fingerprint_of(key->hash) ||
 		bucket->recent_misses[1] == fingerprint_of(key->hash))
 		return true;
 

@@ -51,6 +51,7 @@ extern bool store_get(const StoreSpace *space, const StoreKey *key, StoreBuffer 
 extern bool store_version_is(uint64 hash, uint64 version);
 extern bool store_next(const StoreSpace *space, uint64 *position, StoreKey *key, StoreValue *value);
 
+extern bool store_has_room(const StoreKey *key, int value_length);
 extern bool store_admits(const StoreKey *key, int value_length);
 extern bool store_put(const StoreSpace *space, const StoreKey *key, const StoreValue *value,
 					  uint64 version);

@@ -39,6 +39,8 @@ def test_the_fillers_settings_do_not_reach_other_sessions(db, other, setting, ex
     create_things(db, v=expression)
     other.run(f"SET {setting}")
     assert assert_current_json(other) != assert_current_json(db)
+    db.run("SELECT local_cache.invalidate('public.things')")
+    assert assert_current_json(db) != assert_current_json(other)
 
 
 @pytest.mark.parametrize(
@@ -62,6 +64,38 @@ def test_json_follows_the_catalog(db, other, expression, change):
     before = assert_current_json(db)
     other.run(change)
     assert assert_current_json(db) != before
+
+
+def test_json_is_kept_beside_a_row_that_is_read_again(db, other):
+    create_things(db, v="timestamptz '2020-01-02 03:04+00'")
+    entries = [db.run(GET) and db.status("things").entries for _ in range(3)]
+    assert entries == [1, 2, 2]
+    other.run("SET TimeZone = 'Asia/Tokyo'")
+    assert_current_json(other)
+    assert db.run("SELECT * FROM local_cache.verify('things')") == [(2, 0)]
+    assert other.run("SELECT * FROM local_cache.verify('things')") == [(1, 0)]
+    db.run("UPDATE things SET v = now()")
+    assert db.status("things").entries == 0
+
+
+def test_json_takes_no_room_from_rows(start_server):
+    db = start_server({"pg_local_cache.cache_entries": 2}).session()
+    db.create_t()
+    with db.server.counting() as counted:
+        for _ in range(5):
+            db.run("SELECT local_cache.mget('t', ARRAY[2]); SELECT v FROM t WHERE id = 1")
+    assert (counted.misses, counted.evictions) == (1, 0)
+
+
+def test_a_reader_that_has_not_heard_of_the_expiry_column_shares_no_json_without_it(db, other):
+    create_things(db, until="now()")
+    # Its transaction holds every lock that it needs, so it has no occasion to hear of a change.
+    other.run(f"BEGIN; {GET}; {GET}")
+    db.run("SELECT local_cache.attach_table('things', expiry_column => 'until')")
+    db.cached("SELECT * FROM things WHERE id = 1")
+    other.run(GET)
+    assert db.status("things").entries == 2
+    assert db.hit(GET) == [(None,)]
 
 
 def test_a_plain_select_never_runs_a_cast_to_json(db):

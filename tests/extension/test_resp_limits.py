@@ -1,9 +1,11 @@
 """Sizes, client slots, deadlines, and fairness between clients."""
 
+import math
 from pathlib import Path
 
 import pytest
 
+from plugins.module_utils.resp import CLIENT_SLOT_MIB, WORKER_MIB
 from tests.extension.harness import wait_until
 from tests.extension.resp import ALICE, BOBBY, WORKERS, attach_writable, decoded, key, request
 
@@ -39,7 +41,10 @@ NUMBERS = "repeat('1e131071,', 500) || '1'"
     ],
     ids=["text", "jsonb", "nested"],
 )
-def test_a_huge_row_is_refused_without_being_printed(client, db, column, value):
+@pytest.mark.parametrize(
+    "unserve", ["", "CREATE TABLE child () INHERITS (t)"], ids=["served", "read by a query"]
+)
+def test_a_huge_row_is_refused_without_being_printed(client, db, column, value, unserve):
     def peak_kilobytes():
         status = Path(f"/proc/{db.value(f'SELECT pid {WORKERS}')}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0])
@@ -47,9 +52,17 @@ def test_a_huge_row_is_refused_without_being_printed(client, db, column, value):
     db.run("CREATE TYPE parcel AS (size int, label jsonb, contents numeric[])")
     db.run(f"CREATE TABLE t (id int PRIMARY KEY, v {column}); INSERT INTO t VALUES (1, {value})")
     db.attach("t")
+    db.run(unserve)
     before = peak_kilobytes()
     assert (client.call("GET", key(1)).sqlstate, client.call("EXISTS", key(1))) == ("54000", 1)
     assert peak_kilobytes() - before < 25_000
+
+
+@pytest.mark.parametrize(("workers", "clients"), [(1, 1), (3, 190)])
+def test_preflight_knows_what_the_buffers_take(start_endpoint, workers, clients):
+    server = start_endpoint(workers=workers, max_clients=clients).server
+    expected = workers * (WORKER_MIB + math.ceil(clients / workers) * CLIENT_SLOT_MIB)
+    assert 0 <= expected - server.metrics()["worker_memory_bytes"] / 2**20 < workers * 0.1
 
 
 @pytest.mark.parametrize("command", ["MGET", "EXISTS", "DEL"])
