@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from .database import Session
 from .errors import suggestion
@@ -61,6 +62,12 @@ SELECT n.nspname, c.relname, m.writable, m.namespace, m.expiry_column, m.key_col
   JOIN pg_class AS c ON c.oid = m.relation
   JOIN pg_namespace AS n ON n.oid = c.relnamespace
 """
+_USAGE = """
+SELECT n.nspname, c.relname, t.entries, t.bytes, t.hits, t.misses
+  FROM local_cache.tables() AS t
+  JOIN pg_class AS c ON c.oid = t.relation
+  JOIN pg_namespace AS n ON n.oid = c.relnamespace
+"""
 _UNSERVED = """
 SELECT n.nspname, c.relname, t.reason
   FROM local_cache.tables() AS t
@@ -93,6 +100,13 @@ class Attachment:
         return not self.unserved_because or self.unserved_because.startswith("the RESP role ")
 
 
+class Usage(NamedTuple):
+    entries: int
+    bytes: int
+    hits: int
+    misses: int
+
+
 def candidates(session: Session, names: Collection[TableName]) -> dict[TableName, Candidate]:
     rows = session.rows(_CANDIDATES, [name.schema for name in names], [name.table for name in names])
     found = {TableName(row.nspname, row.relname): Candidate(row.obstacle, row.expiry_columns) for row in rows}
@@ -116,6 +130,10 @@ def is_serving(session: Session) -> bool:
                       AND NOT pg_is_in_recovery()"""
         )
     )
+
+
+def usage(session: Session) -> dict[TableName, Usage]:
+    return {TableName(*row[:2]): Usage(*row[2:]) for row in session.rows(_USAGE)}
 
 
 def attachments(session: Session) -> dict[TableName, Attachment]:

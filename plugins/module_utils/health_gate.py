@@ -9,15 +9,9 @@ from .database import DatabaseError, Session
 from .errors import Failure, listing
 from .server import Server
 from .settings import PREFIX, Setup
-from .table_list import TableList, TableName
+from .table_list import TableList
 
 SERVED, STANDBY, OFF = "served", "standby", "cache off"
-_USAGE = """
-SELECT n.nspname, c.relname, t.entries, t.bytes, t.hits, t.misses
-  FROM local_cache.tables() AS t
-  JOIN pg_class AS c ON c.oid = t.relation
-  JOIN pg_namespace AS n ON n.oid = c.relnamespace
-"""
 _LAST_ASSIGNMENTS = """
 SELECT DISTINCT ON (lower(name)) replace(lower(name), %s, ''), setting FROM pg_file_settings
  WHERE starts_with(lower(name), %s) ORDER BY lower(name), seqno DESC
@@ -91,7 +85,7 @@ def _examine_tables(report: HostReport, session: Session, listed: TableList, exc
     attached = catalog.attachments(session)
     needed = tables.changes(listed, attached, exclusive)
     idle = STANDBY if report.role == "standby" else None if catalog.is_serving(session) else OFF
-    usage = {TableName(*row[:2]): row[2:] for row in session.rows(_USAGE)}
+    usage = catalog.usage(session)
     for name, each in attached.items():
         state = idle or (f"not served: {each.unserved_because}" if each.unserved_because else SERVED)
         report.tables.append(TableReport(str(name), state, *usage.get(name, ())))
