@@ -25,7 +25,7 @@ def report_of(results: Sequence[Mapping[str, Any]]) -> Report:
         return dict(report)
     complaint = next((each for each in results if each.get("msg")), {"msg": "It was not examined."})
     status = "unreachable" if complaint.get("unreachable") else "failed"
-    return asdict(HostReport(status=status, problems=[" ".join(str(complaint["msg"]).split())]))
+    return asdict(HostReport(status=status, problems=[str(complaint["msg"])]))
 
 
 def document(hosts: Mapping[str, Report]) -> dict[str, Any]:
@@ -87,7 +87,7 @@ def _sentences(hosts: Mapping[str, Report], kind: str) -> list[str]:
     speakers = defaultdict(list)
     for host, report in hosts.items():
         for sentence in report[kind]:
-            speakers[sentence].append(host)
+            speakers[" ".join(sentence.split("\n"))].append(host)
     said = [f"- {listing(names)}: {sentence}" for sentence, names in speakers.items()]
     return ["", f"{kind.capitalize()}:", *said] if said else []
 
