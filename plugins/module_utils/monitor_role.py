@@ -23,18 +23,20 @@ NAME = "local_cache_monitor"
 MARK = "Created by pg_local_cache monitoring"
 # Without the extension, the database's owner could put functions of their own in a schema local_cache.
 _HAS_EXTENSION = "EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_local_cache')"
+# If it is not, even the library's file may be gone.
+_IS_PRELOADED = "current_setting('pg_local_cache.build_id', true) IS NOT NULL"
 _FUNCTIONS = {
     "status": (
         "jsonb",
         f"""
 DECLARE
     server jsonb := jsonb_build_object(
-        'up', current_setting('pg_local_cache.build_id', true) IS NOT NULL,
+        'up', {_IS_PRELOADED},
         'enabled', coalesce(current_setting('pg_local_cache.enabled', true), 'on') = 'on',
         'in_recovery', pg_is_in_recovery(),
         'extension_created', {_HAS_EXTENSION});
 BEGIN
-    IF (server -> 'extension_created')::boolean THEN
+    IF {_IS_PRELOADED} AND {_HAS_EXTENSION} THEN
         RETURN server || local_cache.stats() || local_cache.health();
     END IF;
     RETURN server;
@@ -45,7 +47,7 @@ END""",
         "hits_total bigint, misses_total bigint, invalidations_total bigint)",
         f"""
 BEGIN
-    IF {_HAS_EXTENSION} THEN
+    IF {_IS_PRELOADED} AND {_HAS_EXTENSION} THEN
         RETURN QUERY SELECT t.relation::text, t.served, t.entries, t.bytes, t.hits, t.misses, t.invalidations
                        FROM local_cache.tables() AS t;
     END IF;

@@ -177,7 +177,7 @@ groups:
           runbook_url: "docs/runbook.md#pglocalcachehostmemorylow"
 
       - alert: PgLocalCacheHostMemoryPressure
-        expr: rate(node_pressure_memory_waiting_seconds_total{job="pg_local_cache_node"}[5m]) > 0.1
+        expr: rate(node_pressure_memory_waiting_seconds_total{job="pg_local_cache_node"}[10m]) > 0.1
         for: 120s
         labels: {severity: warning}
         annotations:
