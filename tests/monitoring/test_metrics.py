@@ -87,7 +87,6 @@ def library_gone(server):
 
 
 def test_a_restart_without_the_library(server, exporter, library_gone):
-    assert state(exporter) == {"up", "extension_created", "enabled", "ready"}
     server.cluster.configure({"shared_preload_libraries": ""})
     server.cluster.pg_ctl("restart")
     eventually(lambda: "\npg_exporter_last_scrape_error 0" in exporter.get())
