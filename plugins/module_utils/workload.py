@@ -41,6 +41,7 @@ _SCHEMA = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extna
 _STATEMENTS = """
 SELECT query, sum(calls)::bigint AS calls, sum(rows)::bigint AS row_count FROM {}.pg_stat_statements
  WHERE dbid = (SELECT oid FROM pg_database WHERE datname = %s) AND rows > 0 AND octet_length(query) < 65536
+   AND query ~* 'where|update|delete'
  GROUP BY query
 """
 _ISOLATION_DEFAULTS = """

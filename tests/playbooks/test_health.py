@@ -2,11 +2,13 @@
 
 import json
 import re
+import sys
+from pathlib import Path
 
 import pytest
 
-from devtools.machine import free_port
-from devtools.playbooks import Controller
+from devtools.machine import free_port, run
+from devtools.playbooks import ENVIRONMENT, PLAYBOOKS, Controller
 from tests.playbooks.harness import DATABASE, eventually
 
 TABLES = ["public.items"]
@@ -81,6 +83,14 @@ def test_every_host_is_reported_whatever_is_wrong_with_it(cached_host, tmp_path)
     assert outcome.says("Healthy hosts: 1 of 6.")
     document = json.loads((tmp_path / "out.json").read_text())
     assert (document["healthy"], list(document["hosts"])) == (False, list(hosts))
+
+
+def test_check_mode_writes_no_file_and_a_json_callback_keeps_its_output(cached_host, tmp_path):
+    inventory = cached_host.controller(health_json=tmp_path / "health.json").inventory
+    command = [Path(sys.executable).with_name("ansible-playbook"), "--check", "-i", inventory]
+    output = run(*command, PLAYBOOKS / "health.yml", env=ENVIRONMENT | {"ANSIBLE_STDOUT_CALLBACK": "json"})
+    assert json.loads(output)["stats"]["db0"]["failures"] == 0
+    assert not (tmp_path / "health.json").exists()
 
 
 def test_an_inventory_without_the_group_does_not_pass(tmp_path):
