@@ -1,0 +1,292 @@
+"""The sweep that deletes expired rows: its objects in the stores' database, and how it is doing."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+
+from .database import Session
+from .store_sql import literal
+from .table_list import TableName
+
+SCHEMA, ROLE = "local_cache_kv", "local_cache_sweeper"
+COMMAND = f"CALL {SCHEMA}.sweep()"
+BEHIND_SECONDS = 300
+_ROLE_MARK = "Created by the pg_local_cache rollout. pg_cron sweeps the key-value stores as this role."
+
+_TABLE = """
+CREATE SCHEMA local_cache_kv;
+CREATE TABLE local_cache_kv.sweeps (
+    store regclass PRIMARY KEY,
+    expiries name NOT NULL UNIQUE,
+    max_rows bigint,
+    swept_at timestamptz NOT NULL DEFAULT now(),
+    caught_up_at timestamptz NOT NULL DEFAULT now(),
+    error text,
+    expired_total bigint NOT NULL DEFAULT 0,
+    evicted_total bigint NOT NULL DEFAULT 0,
+    -- Within one run: whether it has finished, the expiry it has reached, and the rows left to evict.
+    is_finished boolean NOT NULL DEFAULT true,
+    reached timestamptz,
+    excess bigint,
+    -- The last count of the rows, and the statistics' count of inserts at that time.
+    counted_at timestamptz,
+    counted_rows bigint,
+    counted_inserts bigint
+)"""
+_PROGRESS = (
+    "swept_at, caught_up_at, error, expired_total, evicted_total, is_finished, reached, excess, "
+    "counted_at, counted_rows, counted_inserts"
+)
+_STATUS = """
+CREATE OR REPLACE VIEW local_cache_kv.sweep_status AS
+SELECT format('%I.%I', n.nspname, c.relname) AS store,
+       extract(epoch FROM clock_timestamp() - s.caught_up_at)::float8 AS seconds_behind,
+       extract(epoch FROM clock_timestamp() - s.swept_at)::float8 AS seconds_since_sweep,
+       s.error IS NOT NULL AS failing, s.error, s.expired_total, s.evicted_total
+  FROM local_cache_kv.sweeps AS s
+  JOIN pg_class AS c ON c.oid = s.store
+  JOIN pg_namespace AS n ON n.oid = c.relnamespace"""
+
+_DELETE_BATCH = """
+CREATE OR REPLACE FUNCTION local_cache_kv.delete_batch(
+    expiries name, earliest timestamptz, latest timestamptz, most bigint,
+    OUT deleted bigint, OUT reached timestamptz)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_sort = off
+SET jit = off AS $$
+BEGIN
+    EXECUTE format(
+        'WITH gone AS (
+             DELETE FROM local_cache_kv.%1$I WHERE place = ANY (ARRAY(
+                 SELECT place FROM local_cache_kv.%1$I WHERE expires_at BETWEEN $1 AND $2
+                  ORDER BY expires_at LIMIT $3 FOR UPDATE SKIP LOCKED))
+             RETURNING expires_at)
+         SELECT count(*), coalesce(max(expires_at), $1) FROM gone', expiries)
+       INTO deleted, reached USING earliest, latest, most;
+END $$"""
+
+_ADVANCE = """
+CREATE OR REPLACE FUNCTION local_cache_kv.advance(INOUT s local_cache_kv.sweeps, began timestamptz)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '1s' AS $$
+DECLARE
+    -- A transaction that deletes more than max_dirty_keys rows empties the table's part of the cache.
+    batch bigint := least(1000, (SELECT setting::int FROM pg_settings
+                                  WHERE name = 'pg_local_cache.max_dirty_keys'));
+    inserts bigint := pg_stat_get_tuples_inserted(s.store);
+    deleted bigint;
+BEGIN
+    -- A trigger runs as whoever deletes, and could undo a SET ROLE.
+    IF (SELECT rolsuper FROM pg_roles WHERE rolname = session_user) AND NOT
+       (SELECT rolsuper FROM pg_roles AS r JOIN pg_class AS c ON c.relowner = r.oid WHERE c.oid = s.store)
+    THEN
+        RAISE 'a superuser does not sweep a table that an ordinary role owns; log in as local_cache_sweeper';
+    END IF;
+
+    IF s.excess IS NULL THEN
+        SELECT * INTO deleted, s.reached
+          FROM local_cache_kv.delete_batch(s.expiries, s.reached, began, batch);
+        s.expired_total := s.expired_total + deleted;
+        s.is_finished := deleted < batch AND s.max_rows IS NULL;
+        s.excess := CASE WHEN deleted < batch THEN 0 END;
+    ELSIF s.excess = 0 THEN
+        -- A large store is counted again only if enough was inserted since to take it past max_rows.
+        s.is_finished := coalesce(
+            s.counted_rows >= 100000 AND s.counted_at > began - interval '1 hour'
+            AND inserts - s.counted_inserts BETWEEN 0 AND s.max_rows - s.counted_rows, false);
+        IF NOT s.is_finished THEN
+            EXECUTE format('SELECT count(*) FROM local_cache_kv.%I WHERE expires_at > $1', s.expiries)
+               INTO s.counted_rows USING began;
+            s.counted_at := began;
+            s.counted_inserts := inserts;
+            s.excess := s.counted_rows - s.max_rows;
+            s.is_finished := coalesce(s.excess <= 0, true);
+            s.reached := began + interval '1 microsecond';
+        END IF;
+    ELSE
+        batch := least(batch, s.excess);
+        SELECT * INTO deleted, s.reached
+          FROM local_cache_kv.delete_batch(s.expiries, s.reached, 'infinity', batch);
+        s.evicted_total := s.evicted_total + deleted;
+        s.excess := s.excess - deleted;
+        s.is_finished := s.excess = 0 OR deleted < batch;
+    END IF;
+    -- An error at commit could not be caught, and would end the run for every store.
+    SET CONSTRAINTS ALL IMMEDIATE;
+    s.error := NULL;
+    s.caught_up_at := CASE WHEN s.is_finished THEN began ELSE s.caught_up_at END;
+END $$"""
+
+_TAKE_TURN = f"""
+CREATE OR REPLACE FUNCTION local_cache_kv.take_turn(began timestamptz, budget interval) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    s local_cache_kv.sweeps;
+    errors text;
+BEGIN
+    SELECT * INTO s FROM local_cache_kv.sweeps
+     WHERE (swept_at < began OR NOT is_finished) AND clock_timestamp() < began + budget
+       AND EXISTS (SELECT FROM pg_class WHERE oid = store)
+     ORDER BY swept_at LIMIT 1 FOR UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        SELECT string_agg(format('%s: %s', store, error), '; ') INTO errors
+          FROM local_cache_kv.sweeps WHERE error IS NOT NULL AND swept_at >= began;
+        IF errors IS NOT NULL THEN
+            RAISE 'could not sweep %', errors;
+        END IF;
+        RETURN false;
+    END IF;
+
+    IF s.swept_at < began THEN
+        s.reached := '-infinity';
+        s.excess := NULL;
+    END IF;
+    BEGIN
+        s := local_cache_kv.advance(s, began);
+    EXCEPTION
+        WHEN lock_not_available THEN
+            s.is_finished := true;
+        WHEN OTHERS THEN
+            s.is_finished := true;
+            s.error := SQLERRM;
+    END;
+    s.swept_at := greatest(clock_timestamp(), began);
+    UPDATE local_cache_kv.sweeps SET ({_PROGRESS}) = (SELECT {_PROGRESS} FROM (SELECT s.*) AS progress)
+     WHERE store = s.store;
+    RETURN true;
+END $$"""
+
+# A procedure that commits cannot fix its search path, so this one qualifies its names and uses no operator.
+_SWEEP = """
+CREATE OR REPLACE PROCEDURE local_cache_kv.sweep(budget interval DEFAULT '50 seconds')
+LANGUAGE plpgsql AS $$
+DECLARE
+    began pg_catalog.timestamptz := pg_catalog.clock_timestamp();
+BEGIN
+    LOOP
+        COMMIT;
+        SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE;
+        -- Row locks would be held while a synchronous standby answers.
+        SET LOCAL synchronous_commit = off;
+        EXIT WHEN NOT local_cache_kv.take_turn(began, budget);
+    END LOOP;
+END $$"""
+
+_ROUTINES = ", ".join(f"{SCHEMA}.{name}" for name in ("sweep", "take_turn", "advance", "delete_batch"))
+_DEFINITIONS = [
+    *(_STATUS, _DELETE_BATCH, _ADVANCE, _TAKE_TURN, _SWEEP),
+    f"REVOKE ALL ON ROUTINE {_ROUTINES} FROM PUBLIC",
+    f"GRANT EXECUTE ON ROUTINE {_ROUTINES} TO {ROLE}",
+    f"GRANT USAGE ON SCHEMA {SCHEMA} TO {ROLE}, pg_monitor",
+    f"GRANT SELECT, UPDATE ({_PROGRESS}) ON {SCHEMA}.sweeps TO {ROLE}",
+    f"GRANT SELECT ON {SCHEMA}.sweep_status TO pg_monitor",
+]
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+_VERSION = f"The sweep of pg_local_cache's key-value stores, version {digest(';'.join(_DEFINITIONS))}."
+
+TABLE_CREATION = [_TABLE]
+DEFINITION = [*_DEFINITIONS, f"COMMENT ON SCHEMA {SCHEMA} IS {literal(_VERSION)}"]
+REMOVAL = [
+    f"DROP ROUTINE IF EXISTS {_ROUTINES}",
+    f"DROP VIEW IF EXISTS {SCHEMA}.sweep_status",
+    f"DROP TABLE {SCHEMA}.sweeps",
+    f"DROP SCHEMA {SCHEMA}",
+]
+# A timeout that suits an application's statements would cut every long sweep short.
+ROLE_CREATION = [
+    f"CREATE ROLE {ROLE} LOGIN NOSUPERUSER NOINHERIT",
+    f"ALTER ROLE {ROLE} SET statement_timeout = 0",
+    f"COMMENT ON ROLE {ROLE} IS {literal(_ROLE_MARK)}",
+]
+
+
+def view_name(name: TableName) -> str:
+    return f"expiries_{digest(name.sql)}"
+
+
+def enrolment(name: TableName, max_rows: int | None) -> list[str]:
+    """The view hides keys and values from the sweeper, and no renaming can point it at another table."""
+    view = f"{SCHEMA}.{view_name(name)}"
+    return [
+        f"CREATE VIEW {view} AS SELECT ctid AS place, expires_at FROM ONLY {name.sql}",
+        f"GRANT SELECT, UPDATE, DELETE ON {view} TO {ROLE}",
+        f"INSERT INTO {SCHEMA}.sweeps (store, expiries, max_rows) "
+        f"VALUES ({literal(name.sql)}, '{view_name(name)}', {max_rows or 'NULL'})",
+    ]
+
+
+def limit_change(name: TableName, max_rows: int | None) -> str:
+    return f"UPDATE {SCHEMA}.sweeps SET max_rows = {max_rows or 'NULL'} WHERE expiries = '{view_name(name)}'"
+
+
+def withdrawal(view: str) -> list[str]:
+    return [
+        f"DELETE FROM {SCHEMA}.sweeps WHERE expiries = {literal(view)}",
+        f"DROP VIEW IF EXISTS {TableName(SCHEMA, view).sql}",
+    ]
+
+
+@dataclass(frozen=True)
+class Enrolled:
+    # None once the table or the view has been dropped.
+    name: TableName | None
+    max_rows: int | None = None
+    is_granted: bool = True
+    has_ordinary_owner: bool = False
+
+
+@dataclass(frozen=True)
+class Sweeper:
+    can_login: bool = True
+    is_superuser: bool = False
+
+
+@dataclass(frozen=True)
+class Sweep:
+    exists: bool = False
+    schema_is_taken: bool = False
+    is_current: bool = False
+    # By the name of the view.
+    enrolled: dict[str, Enrolled] = field(default_factory=dict)
+    role: Sweeper | None = None
+
+    @property
+    def has_ordinary_owner(self) -> bool:
+        return any(each.has_ordinary_owner for each in self.enrolled.values())
+
+
+_OBJECTS = f"""
+SELECT obj_description(n.oid, 'pg_namespace') AS version,
+       to_regclass('local_cache_kv.sweeps') IS NOT NULL AND o.rolsuper AS is_ours,
+       to_regclass('local_cache_kv.sweep_status') IS NOT NULL
+       AND (SELECT count(*) = 4 FROM pg_proc AS p JOIN pg_roles AS r ON r.rolname = '{ROLE}'
+             WHERE p.pronamespace = n.oid AND has_function_privilege(r.oid, p.oid, 'EXECUTE')
+               AND has_schema_privilege(r.oid, n.oid, 'USAGE')) AS is_whole
+  FROM pg_namespace AS n JOIN pg_roles AS o ON o.oid = n.nspowner WHERE n.nspname = 'local_cache_kv'
+"""
+_ENROLLED = f"""
+SELECT s.expiries, n.nspname, c.relname, s.max_rows,
+       has_table_privilege(to_regrole('{ROLE}'), v.oid, 'DELETE') IS TRUE AS is_granted,
+       EXISTS (SELECT FROM pg_roles AS o WHERE o.oid = c.relowner AND NOT o.rolsuper) AS has_ordinary_owner
+  FROM local_cache_kv.sweeps AS s
+  LEFT JOIN pg_class AS v ON v.relnamespace = 'local_cache_kv'::regnamespace AND v.relname = s.expiries
+  LEFT JOIN pg_class AS c ON c.oid = s.store AND v.oid IS NOT NULL
+  LEFT JOIN pg_namespace AS n ON n.oid = c.relnamespace
+"""
+_SWEEPER = f"SELECT rolcanlogin, rolsuper FROM pg_roles WHERE rolname = '{ROLE}'"
+
+
+def observe(session: Session) -> Sweep:
+    role = next((Sweeper(*row) for row in session.rows(_SWEEPER)), None)
+    objects = next(iter(session.rows(_OBJECTS)), None)
+    if not (objects and objects.is_ours):
+        return Sweep(schema_is_taken=bool(objects), role=role)
+    enrolled = {
+        row.expiries: Enrolled(TableName(row.nspname, row.relname) if row.relname else None, *row[3:])
+        for row in session.rows(_ENROLLED)
+    }
+    return Sweep(True, False, objects.is_whole and objects.version == _VERSION, enrolled, role)

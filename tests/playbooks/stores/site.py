@@ -1,0 +1,95 @@
+"""A server on which stores are declared as a rollout declares them, without Ansible's overhead."""
+
+import pytest
+
+from plugins.module_utils import server, store_list, stores, sweep, tables
+from plugins.module_utils.errors import Failure
+from plugins.module_utils.module import SERVER
+from plugins.modules import kv_stores
+from tests.extension.harness import Server, wait_until
+
+# pg_cron's launcher finds no slot.
+NO_SCHEDULER = {"max_worker_processes": 0}
+# What a refusal, or check mode, must leave as it was.
+CATALOG = """
+SELECT ARRAY(SELECT concat_ws(' ', relname, relpersistence, relacl, relnatts) FROM pg_class WHERE oid >= 16384
+             UNION ALL SELECT proname || prosrc FROM pg_proc WHERE oid >= 16384
+             UNION ALL SELECT extname FROM pg_extension UNION ALL SELECT rolname FROM pg_roles ORDER BY 1)"""
+
+
+class Site(Server):
+    def __init__(self, cluster, state_dir):
+        super().__init__(cluster)
+        defaults = {name: option.get("default") for name, option in SERVER["server"]["options"].items()}
+        self.options = defaults | {
+            "database": self.database,
+            "socket_dir": str(cluster.socket_dir),
+            "port": cluster.port,
+            "state_dir": str(state_dir),
+        }
+
+    @property
+    def managed(self):
+        return server.Server(self.options)
+
+    def run(self, sql, parameters=None):
+        return self.stock.run(sql, parameters)
+
+    def value(self, sql, parameters=None):
+        return self.stock.value(sql, parameters)
+
+    def module(self, *entries, check_mode=False, lock_timeout_ms=100, retry_seconds=60):
+        patience = {"lock_timeout_ms": lock_timeout_ms, "retry_seconds": retry_seconds}
+        return kv_stores.work({"server": self.options, "stores": list(entries), **patience}, check_mode)
+
+    def declare(self, *entries, **patience):
+        """Returns what was done. Check mode must have foretold it, and a second run must do nothing."""
+        before = self.value(CATALOG)
+        foretold = self.module(*entries, check_mode=True)["changes"]
+        assert self.value(CATALOG) == before
+        assert self.module(*entries, **patience)["changes"] == foretold
+        with self.managed.session() as session:
+            attachments = tables.present(store_list.as_tables(store_list.parse(entries)))
+            tables.attach(session, attachments, tables.Patience(100, 60))
+        again = self.module(*entries)
+        assert (again["changed"], again["queries"]) == (False, [])
+        return foretold
+
+    def refusal(self, *entries):
+        before = self.value(CATALOG)
+        with pytest.raises(Failure) as failure:
+            self.module(*entries)
+        assert self.value(CATALOG) == before
+        return str(failure.value)
+
+    def changes(self, *entries):
+        listed = store_list.parse(entries)
+        return stores.observe(self.managed, listed).changes(listed)
+
+    def status(self, *entries):
+        return stores.sweep_status(self.managed, store_list.parse(entries))
+
+    def sweep(self):
+        """What pg_cron would run, now."""
+        with self.cluster.connect(user=sweep.ROLE) as connection:
+            connection.execute(sweep.COMMAND)
+
+    def fill(self, table, count, expires_at="now() - interval '1 hour'", prefix="k"):
+        """The expiry may use the row's number, n."""
+        rows = f"SELECT '{prefix}' || n, to_jsonb(n), {expires_at} FROM generate_series(1, {count}) AS n"
+        self.run(f"INSERT INTO {table} {rows}")
+
+    def keys(self, table):
+        return self.value(f"SELECT ARRAY(SELECT key FROM {table} ORDER BY 1)")
+
+    def run_jobs_at_next_start(self, database=None):
+        """Spares a test the wait for the next full minute."""
+        self.session(database).run("UPDATE cron.job SET schedule = '@reboot' WHERE jobname ~ '^pg_local'")
+
+    def await_jobs(self, database=None, after=0):
+        """The outcomes of our two jobs."""
+        session = self.session(database)
+        runs = f"""SELECT status, return_message FROM cron.job_run_details JOIN cron.job USING (jobid)
+                    WHERE jobname ~ '^pg_local' AND status IN ('succeeded', 'failed') AND runid > {after}"""
+        wait_until(lambda: len(session.run(runs)) >= 2)
+        assert {status for status, _ in session.run(runs)} == {"succeeded"}, session.run(runs)

@@ -1,0 +1,224 @@
+"""The sweep, by itself and under pg_cron."""
+
+import psycopg
+import pytest
+
+from plugins.module_utils import cron, sweep
+from tests.extension.harness import wait_until
+from tests.playbooks.stores.site import NO_SCHEDULER
+
+S = {"name": "s"}
+LIBPQ = {"cron.use_background_workers": "off"}
+SCHEDULER = {"max_worker_processes": 8}
+TRIGGER = """
+    CREATE FUNCTION on_delete() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {}; RETURN NULL; END$$;
+    CREATE CONSTRAINT TRIGGER on_delete AFTER DELETE ON s INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION on_delete()"""
+
+
+def admit_only_the_superuser(site):
+    (site.cluster.data_dir / "pg_hba.conf").write_text("local all,replication postgres trust\n")
+    site.restart()
+
+
+def age(site, interval):
+    site.run(
+        f"UPDATE local_cache_kv.sweeps SET caught_up_at = now() - interval '{interval}', "
+        f"swept_at = now() - interval '{interval}'"
+    )
+
+
+@pytest.mark.parametrize(("max_dirty_keys", "backlog"), [(4096, 30_000), (7, 100)])
+def test_a_backlog_goes_in_batches_that_leave_the_cache_alone(new_site, max_dirty_keys, backlog):
+    site = new_site(NO_SCHEDULER | {"pg_local_cache.max_dirty_keys": max_dirty_keys})
+    site.declare(S)
+    site.fill("s", backlog, "now() - n % 3 * interval '1 hour'")
+    site.run("SELECT s_set('never', '1'), s_set('later', '1', '1 hour')")
+    session = site.session()
+    session.cached("SELECT s_get('later')")
+    with site.counting() as counted:
+        site.sweep()
+    assert (site.keys("s"), counted.dirty_key_limit_fallbacks) == (["later", "never"], 0)
+    assert session.hit("SELECT s_get('later')") == [(1,)]
+    assert site.status(S).figures["public.s"]["expired_total"] == backlog
+
+
+def test_the_sweep_passes_over_rows_and_tables_that_are_locked(site):
+    site.declare(S, "locked")
+    site.run("ALTER DATABASE postgres SET default_transaction_isolation = serializable")
+    for table in ("s", "locked"):
+        site.fill(table, 3)
+    writer = site.session()
+    writer.run("BEGIN; SELECT s_set('k2', '7'); LOCK locked")
+    site.sweep()
+    writer.run("COMMIT")
+    assert (site.keys("s"), len(site.keys("locked"))) == (["k2"], 3)
+    site.sweep()
+    assert (site.value("SELECT s_get('k2')"), site.keys("locked"), site.status().problems) == (7, [], [])
+
+
+def test_each_batch_commits_and_stores_take_turns(new_site):
+    site = new_site(NO_SCHEDULER | {"pg_local_cache.max_dirty_keys": 10})
+    site.declare(S, "small")
+    site.fill("s", 100, "now() - (101 - n) * interval '1 s'")
+    site.fill("small", 5)
+    site.run(
+        TRIGGER.format(
+            "IF OLD.key = 'k35' THEN PERFORM pg_cancel_backend(pg_backend_pid()), pg_sleep(60); END IF"
+        )
+    )
+    with pytest.raises(psycopg.errors.QueryCanceled):
+        site.sweep()
+    assert (len(site.keys("s")), site.keys("small")) == (70, [])
+
+
+def test_max_rows_evicts_the_rows_nearest_to_expiry(site):
+    site.declare(S | {"max_rows": 3})
+    site.fill("s", 2500, "now() + n * interval '1 hour'")
+    site.fill("s", 10, prefix="expired")
+    site.run("SELECT s_set('never', '1')")
+    site.sweep()
+    assert site.keys("s") == ["k2499", "k2500", "never"]
+    figures = site.status(S).figures["public.s"]
+    assert (figures["expired_total"], figures["evicted_total"]) == (10, 2498)
+    site.fill("s", 5, "'infinity'", prefix="more")
+    site.sweep()
+    assert site.run("SELECT count(*), min(expires_at)::text FROM s") == [(3, "infinity")]
+
+
+def test_a_large_store_is_counted_only_when_it_may_be_too_large(site):
+    def insert(count, prefix):
+        inserted = "SELECT pg_stat_get_tuples_inserted('s'::regclass)"
+        expected = site.value(inserted) + count
+        site.fill("s", count, "'infinity'", prefix)
+        site.disconnect()
+        wait_until(lambda: site.value(inserted) == expected)
+        site.sweep()
+        return site.run("SELECT counted_rows, evicted_total FROM local_cache_kv.sweeps")
+
+    site.declare(S | {"max_rows": 100_010})
+    assert insert(100_000, "a") == insert(10, "b") == [(100_000, 0)]
+    assert insert(1, "c") == [(100_011, 1)]
+
+
+def test_a_failing_store_is_reported_and_the_others_are_swept(site):
+    site.declare(S, "t")
+    site.run(TRIGGER.format("RAISE 'not today'") + "; CREATE ROLE exporter LOGIN IN ROLE pg_monitor")
+    for table in ("s", "t"):
+        site.fill(table, 3)
+    with pytest.raises(psycopg.Error, match=r"could not sweep public\.s: not today"):
+        site.sweep()
+    assert (len(site.keys("s")), site.keys("t")) == (3, [])
+    assert site.status(S).problems == ["The sweep of store public.s is failing: not today."]
+    assert site.session(user="exporter").run(
+        "SELECT store, failing, expired_total FROM local_cache_kv.sweep_status ORDER BY 1"
+    ) == [("public.s", True, 0), ("public.t", False, 3)]
+    site.run("DROP FUNCTION on_delete CASCADE")
+    site.sweep()
+    assert site.status(S).problems == []
+
+
+def test_a_sweep_that_is_behind_is_reported_with_the_cause(site):
+    assert site.status(S).problems == ["No sweep is set up for public.s. Run rollout.yml."]
+    site.declare(S)
+    assert site.status(S).problems == []
+    age(site, "10 min")
+    assert "s behind. pg_cron has not started it." in site.status(S).problems[0]
+    site.run(
+        "INSERT INTO cron.job_run_details (jobid, status, return_message) "
+        "SELECT jobid, 'failed', 'connection failed' FROM cron.job"
+    )
+    assert "pg_cron's last run failed: connection failed." in site.status(S).problems[0]
+    site.run("UPDATE cron.job SET active = false")
+    assert "pg_cron is not running the sweep" in site.status(S).problems[0]
+    site.session(user=sweep.ROLE).run("CALL local_cache_kv.sweep('0 s')")
+    assert site.status(S).problems
+    site.sweep()
+    assert site.status(S).problems == []
+
+
+def test_an_owners_trigger_never_runs_as_a_superuser(site):
+    site.declare(S)
+    site.fill("s", 1)
+    site.run("ALTER TABLE s OWNER TO web; CREATE TABLE seen (name text); GRANT INSERT ON seen TO PUBLIC")
+    site.run(TRIGGER.format("INSERT INTO public.seen VALUES (session_user)"))
+    assert site.run("SELECT DISTINCT username FROM cron.job") == [(sweep.ROLE,)]
+    with pytest.raises(psycopg.Error, match="a superuser does not sweep a table that an ordinary role owns"):
+        site.run(sweep.COMMAND)
+    site.sweep()
+    assert site.run("TABLE seen") == [(sweep.ROLE,)]
+    assert site.session(user=sweep.ROLE).outcome("SELECT key FROM s") == "42501"
+    assert site.session(user="web").outcome(sweep.COMMAND) == "42501"
+
+
+@pytest.mark.parametrize("settings", [{}, LIBPQ, LIBPQ | {"cron.enable_superuser_jobs": "off"}], ids=str)
+def test_an_existing_pg_cron_runs_our_jobs_and_keeps_its_own(site, settings):
+    site.run("CREATE DATABASE jobs")
+    site.run("REVOKE CONNECT ON DATABASE jobs, postgres FROM PUBLIC")
+    site.restart(settings | {"cron.database_name": "jobs"})
+    if settings == LIBPQ:
+        admit_only_the_superuser(site)
+    theirs = "SELECT to_jsonb(job) FROM cron.job WHERE jobname = 'theirs'"
+    jobs = site.session("jobs")
+    jobs.run(
+        "CREATE EXTENSION pg_cron; GRANT USAGE ON SCHEMA cron TO web; GRANT CONNECT ON DATABASE jobs TO web"
+    )
+    jobs.run("SET ROLE web; SELECT cron.schedule('theirs', '0 0 31 2 *', 'VACUUM'); RESET ROLE")
+    before = jobs.run(theirs)
+    site.declare(S)
+    site.fill("s", 5)
+    jobs.run(
+        "INSERT INTO cron.job_run_details (jobid, username, status) SELECT jobid, username, 'old' "
+        "FROM cron.job, generate_series(1, 2000) WHERE jobname !~ 'prune'"
+    )
+    site.run_jobs_at_next_start("jobs")
+    site.restart(SCHEDULER)
+    site.await_jobs("jobs")
+    jobs = site.session("jobs")
+    counts = """SELECT count(*) FILTER (WHERE jobname = 'theirs'), count(*) FILTER (WHERE jobname <> 'theirs')
+                  FROM cron.job_run_details JOIN cron.job USING (jobid)"""
+    # A worker reports its success before it commits.
+    wait_until(lambda: jobs.run(counts)[0][1] <= cron.KEPT_RUNS + 1)
+    assert jobs.run(counts)[0] >= (2000, cron.KEPT_RUNS)
+    assert (site.keys("s"), jobs.run(theirs)) == ([], before)
+    site.declare(S | {"state": "absent", "confirm_drop": True})
+    left = "SELECT (SELECT count(*) FROM cron.job), count(*) FROM cron.job_run_details"
+    assert jobs.run(left) == [(1, 2000)]
+
+
+def test_through_libpq_an_owned_store_needs_the_sweepers_login(new_site):
+    site = new_site(NO_SCHEDULER | LIBPQ)
+    site.declare(S)
+    site.run("ALTER TABLE s OWNER TO web")
+    site.declare(S)
+    assert site.run("SELECT DISTINCT username FROM cron.job") == [(sweep.ROLE,)]
+    admit_only_the_superuser(site)
+    assert "would run code of the owner of public.s. Let that role in" in site.refusal(S)
+
+
+def test_a_pg_cron_that_cannot_work_is_refused(site):
+    site.run("CREATE SCHEMA cron")
+    assert "a schema that is not pg_cron's is named cron" in site.refusal(S)
+    site.restart({"shared_preload_libraries": "pg_local_cache", "cron.database_name": "gone"})
+    assert "pg_cron's database gone does not exist" in site.refusal(S)
+
+
+@pytest.mark.parametrize("settings", [{}, LIBPQ], ids=str)
+def test_sweeps_continue_on_a_promoted_standby(new_site, settings):
+    primary = new_site(NO_SCHEDULER | settings)
+    primary.declare(S)
+    primary.fill("s", 5)
+    primary.run_jobs_at_next_start()
+    standby = new_site(SCHEDULER, primary=primary)
+    primary.stop()
+    if settings:
+        # On another host, the standby's socket would be at the same path.
+        standby.stop()
+        standby.cluster.configure(
+            {"unix_socket_directories": f"{standby.cluster.socket_dir}, {primary.cluster.socket_dir}"}
+        )
+        standby.cluster.pg_ctl("start")
+    assert len(standby.keys("s")) == 5
+    standby.cluster.pg_ctl("promote")
+    standby.await_jobs()
+    assert (standby.keys("s"), standby.status(S).problems) == ([], [])
