@@ -6,17 +6,13 @@ turns, and each figure is the median of its rounds.
 
 import argparse
 import json
-import statistics
-import sys
 import time
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
 from typing import Any
 
 import psycopg
 
-from benchmarks.results import table_row
-from devtools.guests import session
+from benchmarks.guests import Row, move_beside, print_table, progress
 from devtools.guests.model import RUNTIME_DIR, SSH_CONFIG, Guest
 from devtools.machine import CHECKOUT, run
 from devtools.playbooks import Controller
@@ -32,31 +28,6 @@ WITHOUT_PGBOUNCER = {"pg_local_cache_pgbouncer_port": None}
 SETTINGS = {"shared_buffers": "1GB", "checkpoint_timeout": "1h", "max_wal_size": "10GB"}
 BALLAST_PAGES = 100_000
 MANY_TABLES = 500
-
-
-@dataclass(frozen=True)
-class Row:
-    measure: str
-    ours: str
-    baseline: str = ""
-    ratio: str = ""
-    target: str = ""
-
-    @classmethod
-    def comparing(cls, measure: str, ours: list[float], baseline: list[float], target: str) -> "Row":
-        ratio = statistics.median(ours) / statistics.median(baseline)
-        return cls(measure, spread(ours), spread(baseline), f"{ratio:.2f}", target)
-
-    def __str__(self) -> str:
-        return table_row(*astuple(self))
-
-
-def spread(seconds: list[float]) -> str:
-    return f"{statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
-
-
-def progress(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
 
 
 def sql(*statements: str) -> Any:
@@ -126,11 +97,10 @@ def measure_outage(controller: Controller, rounds: int) -> list[Row]:
         direct.append(seen_by_client(DIRECT, lambda: roll_out(**WITHOUT_PGBOUNCER)).longest_gap)
         pooled.append(seen_by_client(POOLED, roll_out))
     outage = f"Outage with {min(dirty_shares):.0%} of shared_buffers dirty, against `systemctl restart`"
-    errors, commits = sum(len(each.errors) for each in pooled), sum(each.commits for each in pooled)
     return [
         Row.comparing(outage, direct, plain, "at most 0.33"),
         Row.comparing("The same through PgBouncer", [each.longest_gap for each in pooled], plain, ""),
-        Row("Failed transactions through PgBouncer", f"{errors}, beside {commits:,} commits", target="0"),
+        Row.failures_through_pgbouncer(pooled),
     ]
 
 
@@ -168,25 +138,12 @@ def measure_runs(controller: Controller, rounds: int) -> list[Row]:
 def measure(rounds: int) -> None:
     progress("Preparing the server")
     controller = prepare()
-    rows = measure_outage(controller, rounds) + measure_runs(controller, rounds)
-    print(Row("Lifecycle", "Rollout", "Baseline", "Ratio", "Target"), Row(*["---"] * 5), *rows, sep="\n")
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--beside-guest", action="store_true", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.beside_guest:
-        measure(arguments.rounds)
-        return 0
-    if obstacle := session.obstacle():
-        raise SystemExit(f"This machine cannot run guests: {obstacle}")
-    session.prepare_machine([GUEST], virtual=False)
-    command = [sys.executable, "-m", "benchmarks.lifecycle", "--beside-guest", *sys.argv[1:]]
-    with session.started([GUEST], False, command, {}) as process:
-        return process.wait()
+    print_table("Lifecycle", measure_outage(controller, rounds) + measure_runs(controller, rounds))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    move_beside([GUEST], "benchmarks.lifecycle")
+    measure(arguments.rounds)

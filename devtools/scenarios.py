@@ -20,6 +20,8 @@ from devtools.machine import CHECKOUT
 
 DIRECTORY = CHECKOUT / "molecule"
 NAMES = sorted(path.parent.name for path in DIRECTORY.glob("*/molecule.yml"))
+# It takes as long as the others together, so it must not be the last to begin.
+LONGEST = "patroni"
 
 
 def guests_of(name: str) -> list[Guest]:
@@ -45,7 +47,7 @@ def started(
 
 def run_side_by_side(names: list[str], virtual: bool) -> list[str]:
     """One scenario for each processor, its output held back until it ends. Returns those that failed."""
-    waiting, failed = list(names), []
+    waiting, failed = sorted(names, key=lambda name: name != LONGEST), []
     running: dict[str, tuple[Popen[bytes], IO[bytes], float]] = {}
     with ExitStack() as stack:
         while waiting or running:

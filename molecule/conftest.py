@@ -4,13 +4,14 @@ import json
 import os
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import psycopg
 import pytest
 import testinfra
+from psycopg.rows import dict_row
 from testinfra.utils.ansible_runner import AnsibleRunner
 
 from devtools.guests.model import SSH_CONFIG
@@ -50,7 +51,7 @@ class Server:
 
     @cached_property
     def major(self):
-        return int(self.value("SHOW server_version_num")) // 10000
+        return self.variables.get("postgres_major") or int(self.value("SHOW server_version_num")) // 10000
 
     @property
     def cluster(self):
@@ -83,6 +84,9 @@ class Server:
         """Of the library that the server has loaded."""
         return self.setting("build_id")
 
+    def resp_token(self):
+        return self.value("SELECT pg_read_file(current_setting('pg_local_cache.auth_token_file'))").strip()
+
     def log(self):
         return self.host.file(
             f"/var/log/postgresql/postgresql-{self.major}-{self.cluster}.log"
@@ -91,6 +95,15 @@ class Server:
     def starts(self):
         """How many times the server has come up."""
         return self.log().count("database system is ready to accept connections")
+
+    def started_at(self):
+        return self.value("SELECT pg_postmaster_start_time()")
+
+    def outages(self):
+        """From the beginning of each shutdown until the server took connections again."""
+        stamp = r"(\d{4}-\d\d-\d\d [\d:.]+) [^\n]*"
+        pattern = rf"{stamp}received fast shutdown request.*?\n{stamp}database system is ready to accept"
+        return re.findall(pattern, self.log(), re.DOTALL)
 
     def is_run_by_its_unit(self):
         postmaster = self.value("SELECT split_part(pg_read_file('postmaster.pid'), E'\\n', 1)")
@@ -101,6 +114,14 @@ class Server:
         assert self.value(query) == "item 7"
         [explained] = self.value(f"EXPLAIN (ANALYZE, FORMAT JSON) {query}")
         return explained["Plan"].get("Cache Hits") == 1
+
+    def pgbouncer_is_paused(self):
+        login = {
+            key: self.variables[f"pg_local_cache_pgbouncer_{key}"] for key in ("port", "user", "password")
+        }
+        with psycopg.connect(host=self.address, dbname="pgbouncer", autocommit=True, **login) as console:
+            cursor = psycopg.ClientCursor(console, row_factory=dict_row)
+            return any(database["paused"] for database in cursor.execute("SHOW DATABASES"))
 
     def files_named_after_us(self):
         return self.host.check_output("find / /run /tmp -xdev -iname '*local_cache*'").split()
@@ -139,6 +160,12 @@ def controller():
 
 
 @pytest.fixture(scope="session")
+def doomed_controller(controller):
+    """For a run that will be killed. It has no shared ssh connection, which would outlive it."""
+    return replace(controller, environment={"ANSIBLE_SSH_ARGS": "-o ControlMaster=no -o ControlPath=none"})
+
+
+@pytest.fixture(scope="session")
 def source_with(tmp_path_factory):
     """A copy of the extension's source with one more C file, and so another build."""
 
@@ -151,9 +178,13 @@ def source_with(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def assert_failed_start_is_undone(controller, source_with):
-    broken = {"pg_local_cache_source_dir": source_with(FAILS_AT_START), "pg_local_cache_cache_entries": 500}
+def broken(source_with):
+    """Variables for a build that does not start, and a setting that must be taken back with it."""
+    return {"pg_local_cache_source_dir": source_with(FAILS_AT_START), "pg_local_cache_cache_entries": 500}
 
+
+@pytest.fixture(scope="session")
+def assert_failed_start_is_undone(controller, broken):
     def check(server):
         before = server.state()
 

@@ -23,10 +23,10 @@
           {{ major }} {{ cluster }} -- --no-sync
         creates: /etc/postgresql/{{ major }}/{{ cluster }}
 
-    - name: Let the tests connect
+    - name: Let the tests, and standbys, connect
       ansible.builtin.lineinfile:
         path: /etc/postgresql/{{ major }}/{{ cluster }}/pg_hba.conf
-        line: host all all samenet trust
+        line: host all,replication all samenet trust
         insertbefore: BOF
 
     - name: Write a unit in place of Debian's
@@ -48,24 +48,4 @@
       changed_when: true
 
 - name: Put PgBouncer in front of some
-  hosts: pooled
-  become: true
-  gather_facts: false
-  tasks:
-    - name: Install PgBouncer
-      ansible.builtin.apt:
-        name: pgbouncer
-        update_cache: true
-
-    - name: Configure it
-      ansible.builtin.template:
-        src: "{{ item }}.j2"
-        dest: /etc/pgbouncer/{{ item }}
-        owner: postgres
-        mode: "0600"
-      loop: [pgbouncer.ini, userlist.txt]
-
-    - name: Restart it
-      ansible.builtin.systemd_service:
-        name: pgbouncer
-        state: restarted
+  ansible.builtin.import_playbook: pgbouncer.yml

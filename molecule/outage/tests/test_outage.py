@@ -1,15 +1,12 @@
 """In order, on one server: it starts without the cache, and has it from the second test on."""
 
-import time
 from contextlib import contextmanager
-from dataclasses import replace
 
-import psycopg
 import pytest
-from psycopg.rows import dict_row
 
 from devtools.playbooks import kill_with_descendants
 from devtools.traffic import traffic
+from plugins.module_utils.system import wait_until
 
 
 @pytest.fixture
@@ -28,30 +25,13 @@ def pgbouncer(server):
     return f"host={server.address} port={server.variables['pg_local_cache_pgbouncer_port']}"
 
 
-@pytest.fixture
-def is_paused(server, pgbouncer, password):
-    user = server.variables["pg_local_cache_pgbouncer_user"]
-    with psycopg.connect(
-        pgbouncer, dbname="pgbouncer", user=user, password=password, autocommit=True
-    ) as console:
-        cursor = psycopg.ClientCursor(console, row_factory=dict_row)
-        yield lambda: any(database["paused"] for database in cursor.execute("SHOW DATABASES"))
-
-
 @pytest.fixture(autouse=True)
-def application_notices_only_a_wait(pgbouncer, is_paused):
+def application_notices_only_a_wait(server, pgbouncer):
     with traffic(f"{pgbouncer} dbname=app user=app password=app") as application:
         yield
-        assert not is_paused()
+        assert not server.pgbouncer_is_paused()
     assert application.errors == []
     assert application.anomalies == []
-
-
-def wait_until(condition, seconds=600):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @contextmanager
@@ -91,22 +71,20 @@ def test_an_upgrade_that_does_not_start_is_undone(server, assert_failed_start_is
     assert server.reads_from_cache()
 
 
-def test_the_restart_outlives_its_controller(server, controller, password, is_paused):
+def test_the_restart_outlives_its_controller(server, controller, doomed_controller, password):
     starts = server.starts()
-    # No shared ssh connection, which would outlive the controller.
-    doomed = replace(controller, environment={"ANSIBLE_SSH_ARGS": "-o ControlMaster=no -o ControlPath=none"})
 
     with (
         start_held_back(server) as is_held,
-        doomed.start("rollout.yml", pg_local_cache_memory_budget_mb=64) as run,
+        doomed_controller.start("rollout.yml", pg_local_cache_memory_budget_mb=64) as run,
     ):
-        wait_until(lambda: is_held() or run.poll() is not None)
+        assert wait_until(lambda: is_held() or run.poll() is not None, 600, interval=0.05)
         assert run.poll() is None, run.communicate()[0]
         kill_with_descendants(run.pid)
-        assert is_paused()
+        assert server.pgbouncer_is_paused()
         assert password not in server.host.check_output("ps axeww")
 
-    wait_until(lambda: not is_paused(), 60)
+    assert wait_until(lambda: not server.pgbouncer_is_paused(), 60, interval=0.05)
     assert server.setting("memory_budget_mb") == "64"
     controller.run("rollout.yml", pg_local_cache_memory_budget_mb=64)
     assert server.starts() == starts + 1
