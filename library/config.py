@@ -5,13 +5,18 @@ short_description: Add the cache to a server's configuration, or take it out
 description:
   - Edits C(shared_preload_libraries) where it is set today, adding or removing only our entry, and keeps our
     settings in C(pg_local_cache.conf) beside C(postgresql.conf).
-  - With RESP on, that file also raises C(max_worker_processes) by the number of workers.
+  - Under Patroni it merges the same into the DCS, and waits for this member to apply it.
+  - With RESP on, it also raises C(max_worker_processes) by the number of workers.
   - Rehearses first what will need a restart, and reloads for what does not. Never restarts.
 author: The pg_local_cache project
 extends_documentation_fragment:
   - pg_local_cache.lifecycle.server
   - pg_local_cache.lifecycle.server.settings
 options:
+  only_rehearse:
+    description: Only prove that the server would start with these settings.
+    type: bool
+    default: false
   state:
     description: Whether the server is to load the cache.
     type: str
@@ -27,8 +32,8 @@ EXAMPLES = r"""
 """
 
 RETURN = r"""
-files:
-  description: The files that were edited.
+places:
+  description: The files that were edited, or the DCS.
   type: list
   elements: str
   returned: success
@@ -43,7 +48,7 @@ pending_restart:
   returned: success
 """
 
-from ..module_utils import configure
+from ..module_utils import configure, staging
 from ..module_utils.errors import Failure, listing, raise_all
 from ..module_utils.module import (
     SERVER,
@@ -58,10 +63,10 @@ from ..module_utils.module import (
 from ..module_utils.observe import observe_slots
 from ..module_utils.rehearsal import rehearse
 from ..module_utils.server import Server
-from ..module_utils.settings import Setup
+from ..module_utils.settings import Setup, Target
 from ..module_utils.system import wait_until
 
-OPTIONS = {**SERVER, **SETTINGS, **STATE}
+OPTIONS = {**SERVER, **SETTINGS, **STATE, "only_rehearse": {"type": "bool", "default": False}}
 RELOAD_SECONDS = 10
 
 
@@ -80,25 +85,28 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
         raise_all(configure.obstacles(configuration, server.postmaster().launch().settings, settings))
         slots, wanted = observe_slots(server), Setup()
         if settings is not None:
-            raise_all(slots.problems(settings, unready_standbys=[]))
+            raise_all(slots.problems(settings))
             wanted = server.expected(server.installed_build(), slots.added_to(settings))
-        edits = configure.edits_for(configuration, settings, slots.value_for(settings))
+        if parameters["only_rehearse"]:
+            rehearse(server, settings)
+            return {"changed": False, "places": [], "reloaded": False, "pending_restart": []}
+        target = Target(settings, slots.value_for(settings))
+        change = staging.change_for(configuration, target)
         needs_reload, pending = bool(running.reload_reasons(wanted)), running.restart_reasons(wanted)
-        if edits and not check_mode:
-            if pending:
-                rehearse(server, settings)
+        if change.places and pending and not check_mode:
+            rehearse(server, settings)
+        # Another member may have written the DCS, and this one still has to apply it.
+        if (change.places or server.patroni) and not check_mode:
             server.remember()
-            # Read again, so that an ALTER SYSTEM during the rehearsal is not written over.
-            latest = server.configuration()
-            configure.write(latest, configure.edits_for(latest, settings, slots.value_for(settings)))
+            staging.write(server, target, server.configuration)
         if needs_reload and not check_mode:
             reload(server, wanted)
     return {
-        "changed": bool(edits) or needs_reload,
-        "files": [str(path) for path in edits],
+        "changed": bool(change.places) or needs_reload,
+        "places": change.places,
         "reloaded": needs_reload,
         "pending_restart": pending,
-        "diff": configure.diff(configuration, edits),
+        "diff": change.diff,
     }
 
 

@@ -7,6 +7,7 @@ description:
     the library that goes with it.
   - Dropping covers every database of the cluster. It detaches one table at a time, never uses CASCADE, and
     changes nothing if anything depends on the extension.
+  - Does nothing on a standby.
 author: The pg_local_cache project
 extends_documentation_fragment:
   - pg_local_cache.lifecycle.server
@@ -43,6 +44,7 @@ from ..module_utils.module import (
     Result,
     changing,
     lines_diff,
+    on_primary,
     patience_of,
     run_module,
 )
@@ -75,6 +77,7 @@ def remove(server: Server, parameters: Parameters, check_mode: bool) -> Result:
     return {"changed": bool(found), "databases": databases, "diff": lines_diff("databases", databases, [])}
 
 
+@on_primary
 def work(parameters: Parameters, check_mode: bool) -> Result:
     with changing(parameters, check_mode) as server:
         if parameters["state"] == "absent":

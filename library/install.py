@@ -12,10 +12,12 @@ extends_documentation_fragment:
   - pg_local_cache.lifecycle.server.settings
 options:
   state:
-    description: Whether this cluster has a claim on the files.
+    description: >-
+      Whether this cluster has a claim on the files. V(running) puts back the build that the server runs,
+      unless another cluster shares the installation.
     type: str
     default: present
-    choices: [present, absent]
+    choices: [present, absent, running]
   artifact:
     description: An archive on the controller, made by M(pg_local_cache.lifecycle.build).
     type: path
@@ -63,7 +65,13 @@ from ..module_utils.rehearsal import rehearse
 from ..module_utils.server import Server
 from ..module_utils.uninstall import uninstall
 
-OPTIONS = {**SERVER, **SETTINGS, **STATE, "artifact": {"type": "path"}, "checksum": {"type": "str"}}
+OPTIONS = {
+    **SERVER,
+    **SETTINGS,
+    "state": {**STATE["state"], "choices": ["present", "absent", "running"]},
+    "artifact": {"type": "path"},
+    "checksum": {"type": "str"},
+}
 
 
 def add(server: Server, parameters: Parameters, check_mode: bool) -> Result:
@@ -102,10 +110,22 @@ def remove(server: Server, check_mode: bool) -> Result:
     }
 
 
+def withdraw(server: Server, check_mode: bool) -> Result:
+    installation, build = server.installation, server.running().build
+    is_shared = installation.other_users(server.state_directory, server.data_dir)
+    if build is None or is_shared or installation.inspect().build == build:
+        return {"changed": False}
+    if not check_mode:
+        installation.restore(build)
+    return {"changed": True, "build": build}
+
+
 def work(parameters: Parameters, check_mode: bool) -> Result:
     with changing(parameters, check_mode) as server:
         if parameters["state"] == "absent":
             return remove(server, check_mode)
+        if parameters["state"] == "running":
+            return withdraw(server, check_mode)
         return add(server, parameters, check_mode)
 
 

@@ -12,6 +12,7 @@ extends_documentation_fragment:
   - pg_local_cache.lifecycle.server.settings
   - pg_local_cache.lifecycle.server.tables
   - pg_local_cache.lifecycle.server.token
+  - pg_local_cache.lifecycle.server.leader_restart
 options:
   goal:
     description: The playbook to plan for.
@@ -41,10 +42,6 @@ options:
     description: Whether a restart may put someone else's changes into force.
     type: bool
     default: false
-  allow_standbys:
-    description: Whether the operator vouches for the physical standbys.
-    type: bool
-    default: false
   allow_low_memory:
     description: Whether the budget may exceed the memory that seems free.
     type: bool
@@ -63,8 +60,8 @@ EXAMPLES = r"""
 RETURN = r"""
 steps:
   description: >-
-    Any of C(install), C(configure), C(resp), C(restart), C(extension), C(tables), C(resp_cleanup) and
-    C(uninstall).
+    Any of C(install), C(rehearse), C(configure), C(resp), C(restart), C(extension), C(tables),
+    C(resp_cleanup) and C(uninstall).
   type: list
   elements: str
   returned: success
@@ -83,25 +80,44 @@ pending_restart:
   type: list
   elements: str
   returned: success
-reaches_tables:
-  description: Whether the server will be ready for tables to be attached.
-  type: bool
+goal:
+  description: As given.
+  type: str
   returned: success
+member:
+  description: What M(pg_local_cache.lifecycle.fleet) needs to judge this server's cluster.
+  type: dict
+  returned: unless the plan is partial, with a refusal too
+token_file:
+  description: Where the RESP token is, or would be.
+  type: str
+  returned: unless the plan is partial
 target:
   description: The C(major), C(platform) and C(pg_config) to build for.
   type: dict
   returned: unless the plan is partial
 """
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from ..module_utils import configure, resp_token, table_list
+from ..module_utils import configure, pending, resp_token, table_list
 from ..module_utils.artifact import LIBRARY_FILE
 from ..module_utils.compiler import Toolchain
 from ..module_utils.database import HAS_PSYCOPG
-from ..module_utils.errors import raise_all
-from ..module_utils.module import SERVER, SETTINGS, TABLES, TOKEN, Parameters, Result, run_module, settings_of
+from ..module_utils.errors import problems_text
+from ..module_utils.membership import Member
+from ..module_utils.module import (
+    LEADER_RESTART,
+    SERVER,
+    SETTINGS,
+    TABLES,
+    TOKEN,
+    Parameters,
+    Result,
+    run_module,
+    settings_of,
+)
 from ..module_utils.observe import observe
 from ..module_utils.plan import PLANNERS, Declared, Plan, partial_plan
 from ..module_utils.server import Server
@@ -110,7 +126,6 @@ SWITCHES = {
     "install_packages": True,
     "restart": True,
     "allow_pending_changes": False,
-    "allow_standbys": False,
     "allow_low_memory": False,
 }
 OPTIONS = {
@@ -118,6 +133,7 @@ OPTIONS = {
     **SETTINGS,
     **TABLES,
     **TOKEN,
+    **LEADER_RESTART,
     **{name: {"type": "bool", "default": default} for name, default in SWITCHES.items()},
     "goal": {"type": "str", "default": "rollout", "choices": list(PLANNERS)},
     "build": {"type": "str", "required": True},
@@ -133,7 +149,6 @@ def result_of(plan: Plan, check_mode: bool) -> Result:
         "description": plan.describe(),
         "notes": plan.notes,
         "pending_restart": plan.pending_restart,
-        "reaches_tables": plan.reaches_tables,
     }
 
 
@@ -145,6 +160,7 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
         settings=settings_of(parameters),
         tables=table_list.parse(parameters["tables"]),
         tables_exclusive=parameters["exclusive"],
+        leader_restart=parameters["leader_restart"],
         **{name: parameters[name] for name in SWITCHES},
     )
     if check_mode and not HAS_PSYCOPG:
@@ -157,10 +173,28 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
     if goal == "rollout" and parameters["compiles_here"]:
         observed = replace(observed, tools=Toolchain(pg_config, observed.layout.major).inspect())
     plan = PLANNERS[goal](observed, declared)
-    raise_all(list(dict.fromkeys(plan.refusals)))
+    token_file = resp_token.TokenFile(server.data_dir)
+    member = Member(
+        observed.replication,
+        observed.patroni,
+        libraries=pending.other_libraries(configure.staged_preload(observed.configuration), False) or [],
+        slots=plan.slots,
+        token_fingerprint=token_file.fingerprint(observed.replication.system_id),
+        outruns_standbys=plan.outruns_standbys,
+        inherited_extensions=plan.inherited_extensions,
+    )
+    if plan.refusals:
+        return {
+            "failed": True,
+            "msg": problems_text(list(dict.fromkeys(plan.refusals))),
+            "member": asdict(member),
+        }
     return {
         **result_of(plan, check_mode),
-        "diff": configure.diff(observed.configuration, plan.edits),
+        "goal": goal,
+        "member": asdict(member),
+        "token_file": str(token_file.path),
+        "diff": plan.diff,
         "target": {
             "major": observed.layout.major,
             "platform": observed.platform.name,

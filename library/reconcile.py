@@ -6,6 +6,7 @@ description:
   - Puts back triggers that were disabled, dropped or altered. Brings triggers and grants into line after
     RESP was turned on or off. Other tables are not locked.
   - A table that can no longer be cached at all draws a warning.
+  - Does nothing on a standby.
 author: The pg_local_cache project
 extends_documentation_fragment:
   - pg_local_cache.lifecycle.server
@@ -34,6 +35,7 @@ from ..module_utils.module import (
     Result,
     changing,
     lines_diff,
+    on_primary,
     patience_of,
     run_module,
 )
@@ -42,6 +44,7 @@ from ..module_utils.observe import active_database
 OPTIONS = {**SERVER, **PATIENCE}
 
 
+@on_primary
 def work(parameters: Parameters, check_mode: bool) -> Result:
     with changing(parameters, check_mode) as server, server.session() as session:
         attached = active_database(session, ()).attached

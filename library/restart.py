@@ -1,15 +1,29 @@
 #!/usr/bin/python
 DOCUMENTATION = r"""
 module: restart
-short_description: Restart a server if the cache it runs differs from the one staged on disk
+short_description: Restart a server if the cache it runs differs from the one that is staged
 description:
   - Rehearses, checkpoints, waits for long transactions and backups, and asks for a fast shutdown.
   - If the server does not come back, or comes back unhealthy, restores the previous library and settings,
     starts it, and fails with the lines of the log that say why. A server in recovery is left to finish.
+  - Under Patroni its REST API does the work, and the leader switches over to a restarted replica first.
+  - A standby that was streaming has to catch up again.
   - From the pause of PgBouncer on, the work is a detached job that outlives the controller.
 author: The pg_local_cache project
-extends_documentation_fragment: pg_local_cache.lifecycle.server
+extends_documentation_fragment:
+  - pg_local_cache.lifecycle.server
+  - pg_local_cache.lifecycle.server.leader_restart
 options:
+  members_restarted:
+    description: The other members of the Patroni cluster that run the new setup. One of them may take over.
+    type: list
+    elements: str
+    default: []
+  members_waiting:
+    description: Those that do not yet. While there are any, the leader does nothing and returns RV(deferred).
+    type: list
+    elements: str
+    default: []
   only_finish:
     description: Only finish a restart whose job was killed, by starting the server and resuming PgBouncer.
     type: bool
@@ -70,6 +84,14 @@ outage_seconds:
   description: How long the server refused connections.
   type: float
   returned: after a restart
+deferred:
+  description: Whether this member leads, and has to come after the others.
+  type: bool
+  returned: when a restart is due
+successor:
+  description: The member that was asked to take over.
+  type: str
+  returned: after a switchover
 summary:
   description: What happened, in sentences.
   type: list
@@ -80,14 +102,16 @@ summary:
 from dataclasses import replace
 
 from ..module_utils.drain import Drain
-from ..module_utils.errors import listing
-from ..module_utils.module import SERVER, Parameters, Result, changing, run_module
+from ..module_utils.module import LEADER_RESTART, SERVER, Parameters, Result, changing, run_module
 from ..module_utils.pgbouncer import PgBouncer
-from ..module_utils.restart import Job, restart, staged_setup
+from ..module_utils.restart import Restarter, Turn, staged_setup
 from ..module_utils.server import Server
 
 OPTIONS = {
     **SERVER,
+    **LEADER_RESTART,
+    "members_restarted": {"type": "list", "elements": "str", "default": []},
+    "members_waiting": {"type": "list", "elements": "str", "default": []},
     "only_finish": {"type": "bool", "default": False},
     "long_transaction_seconds": {"type": "int", "default": 5},
     "drain_timeout_seconds": {"type": "int", "default": 60},
@@ -117,28 +141,35 @@ def pgbouncer_of(server: Server, options: Parameters) -> "PgBouncer | None":
 
 def work(parameters: Parameters, check_mode: bool) -> Result:
     with changing(parameters, check_mode) as server:
-        pgbouncer = pgbouncer_of(server, parameters["pgbouncer"] or {})
-        timeout = parameters["start_timeout_seconds"]
-        if unfinished := server.interrupted_restart():
-            if check_mode:
-                return {"changed": True, "summary": ["An interrupted restart would be finished."]}
-            Job(server, unfinished, pgbouncer, timeout).finish_interrupted()
-        summary = ["An interrupted restart was finished."] if unfinished else []
-        if parameters["only_finish"] or not server.running().restart_reasons(staged_setup(server)):
-            return {"changed": bool(unfinished), "summary": summary}
-        if check_mode:
-            return {"changed": True, "summary": ["The server would be restarted."]}
         drain = Drain(
             parameters["long_transaction_seconds"],
             parameters["drain_timeout_seconds"],
             parameters["interrupt_transactions"],
         )
-        outage, interrupted = restart(server, drain, pgbouncer, timeout)
-    held = ", while PgBouncer held its clients" if pgbouncer else ""
-    summary.append(f"Restarted once. The server refused connections for {outage:.2f} s{held}.")
-    if interrupted:
-        summary.append(f"The restart interrupted {listing(interrupted)}.")
-    return {"changed": True, "outage_seconds": round(outage, 3), "summary": summary}
+        pgbouncer = pgbouncer_of(server, parameters["pgbouncer"] or {})
+        restarter = Restarter(server, drain, pgbouncer, parameters["start_timeout_seconds"])
+        if unfinished := server.interrupted_restart():
+            if check_mode:
+                return {"changed": True, "summary": ["An interrupted restart would be finished."]}
+            restarter.finish_interrupted(unfinished)
+        summary = ["An interrupted restart was finished."] if unfinished else []
+        if parameters["only_finish"] or not server.running().restart_reasons(staged_setup(server)):
+            return {"changed": bool(unfinished), "summary": summary}
+        if check_mode:
+            return {"changed": True, "summary": ["The server would be restarted."]}
+        turn = Turn(
+            parameters["members_restarted"], parameters["members_waiting"], parameters["leader_restart"]
+        )
+        outcome = restarter.restart(turn)
+    if outcome.outage is None:
+        return {"changed": bool(unfinished), "deferred": True, "summary": summary}
+    return {
+        "changed": True,
+        "deferred": False,
+        "outage_seconds": round(outcome.outage, 3),
+        "successor": outcome.successor,
+        "summary": summary + outcome.summary,
+    }
 
 
 if __name__ == "__main__":

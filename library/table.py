@@ -6,6 +6,7 @@ description:
   - Takes the whole list, and changes nothing if any table on it cannot be cached.
   - Each table is a transaction of its own. A request for a busy table's lock is given up quickly and made
     again, so that the application's queries do not queue behind it.
+  - Does nothing on a standby.
 author: The pg_local_cache project
 extends_documentation_fragment:
   - pg_local_cache.lifecycle.server
@@ -48,6 +49,7 @@ from ..module_utils.module import (
     Result,
     changing,
     lines_diff,
+    on_primary,
     patience_of,
     run_module,
 )
@@ -61,6 +63,7 @@ def lines(attached: Mapping[TableName, Options]) -> list[str]:
     return [f"{name} ({options})" for name, options in sorted(attached.items())]
 
 
+@on_primary
 def work(parameters: Parameters, check_mode: bool) -> Result:
     listed, patience = table_list.parse(parameters["tables"]), patience_of(parameters)
     with changing(parameters, check_mode) as server, server.session() as session:

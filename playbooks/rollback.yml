@@ -3,6 +3,8 @@
   hosts: pg_local_cache
   become: true
   gather_facts: false
+  # The members of a cluster wait for each other.
+  strategy: linear
   tasks:
     - name: Work under the run lock
       block:
@@ -15,34 +17,10 @@
             preflight_goal: rollback
 
         - name: Carry out the plan
+          ansible.builtin.import_role:
+            name: pg_local_cache.lifecycle.fleet
+            rolespec_validate: false
           when: not ansible_check_mode
-          block:
-            - name: Deactivate
-              ansible.builtin.import_role:
-                name: pg_local_cache.lifecycle.activate
-              vars:
-                activate_state: absent
-
-            - name: Unconfigure
-              ansible.builtin.import_role:
-                name: pg_local_cache.lifecycle.configure
-              vars:
-                configure_state: absent
-
-            - name: Restart
-              ansible.builtin.import_role:
-                name: pg_local_cache.lifecycle.restart
-
-            - name: Clean up after RESP
-              ansible.builtin.import_role:
-                name: pg_local_cache.lifecycle.resp
-                tasks_from: cleanup.yml
-              vars:
-                resp_settings: {}
-
-            - name: Uninstall
-              ansible.builtin.import_role:
-                name: pg_local_cache.lifecycle.uninstall
 
       always:
         - name: Release

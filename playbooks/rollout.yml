@@ -3,6 +3,8 @@
   hosts: pg_local_cache
   become: true
   gather_facts: false
+  # The members of a cluster wait for each other.
+  strategy: linear
   tasks:
     - name: Work under the run lock
       block:
@@ -15,40 +17,10 @@
             preflight_goal: rollout
 
         - name: Carry out the plan
+          ansible.builtin.import_role:
+            name: pg_local_cache.lifecycle.fleet
+            rolespec_validate: false
           when: not ansible_check_mode
-          block:
-            - name: Install
-              ansible.builtin.import_role:
-                name: pg_local_cache.lifecycle.install
-
-            - name: Configure
-              ansible.builtin.import_role:
-                name: pg_local_cache.lifecycle.configure
-
-            - name: Prepare RESP
-              ansible.builtin.import_role:
-                name: pg_local_cache.lifecycle.resp
-
-            - name: Restart
-              ansible.builtin.import_role:
-                name: pg_local_cache.lifecycle.restart
-
-            - name: Activate
-              ansible.builtin.import_role:
-                name: pg_local_cache.lifecycle.activate
-
-            - name: Tables
-              ansible.builtin.import_role:
-                name: pg_local_cache.lifecycle.tables
-
-            - name: Clean up after RESP
-              ansible.builtin.import_role:
-                name: pg_local_cache.lifecycle.resp
-                tasks_from: cleanup.yml
-
-            - name: Verify
-              ansible.builtin.import_role:
-                name: pg_local_cache.lifecycle.verify
 
       always:
         - name: Release

@@ -3,6 +3,8 @@
   hosts: pg_local_cache
   become: true
   gather_facts: false
+  # The members of a cluster wait for each other.
+  strategy: linear
   tasks:
     - name: Work under the run lock
       block:
@@ -15,17 +17,10 @@
             preflight_goal: tables
 
         - name: Carry out the plan
+          ansible.builtin.import_role:
+            name: pg_local_cache.lifecycle.fleet
+            rolespec_validate: false
           when: not ansible_check_mode
-          block:
-            - name: Tables
-              ansible.builtin.import_role:
-                name: pg_local_cache.lifecycle.tables
-
-            - name: Verify
-              ansible.builtin.import_role:
-                name: pg_local_cache.lifecycle.verify
-              vars:
-                verify_setup: false
 
       always:
         - name: Release

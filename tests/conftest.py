@@ -27,6 +27,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--every-boundary", action="store_true", help="kill the playbooks at every task, not a sample"
     )
+    parser.addoption(
+        "--patroni", default="4", choices=["3", "4"], help="the Patroni of the loopback clusters"
+    )
     parser.addoption("--examples", type=int, default=60, help="histories that the differential test tries")
     parser.addoption(
         "--stress-writes", type=int, default=1500, help="writes by each writer of the stress test"

@@ -7,11 +7,9 @@ import fcntl
 from pathlib import Path
 from typing import Any
 
-from ansible import constants
-
 from ..module_utils import artifact
 from ..module_utils.errors import Failure
-from ..plugin_utils.action import Action, Result
+from ..plugin_utils.action import Action, Result, run_directory
 
 
 class ActionModule(Action):
@@ -20,12 +18,10 @@ class ActionModule(Action):
         build = artifact.build_id_of_sources(sources)
         if arguments.get("build") not in (None, build):
             raise Failure(f"The sources in {arguments['source']} have changed since the plan. Run again.")
-        # Private to this run, and to the host that compiles.
-        temporary = Path(vars(constants)["DEFAULT_LOCAL_TMP"], "pg_local_cache")
+        temporary = run_directory()
         compiler = artifact.checksum((self._task.delegate_to or task_vars["inventory_hostname"]).encode())
         directory = Path(arguments.get("artifact_dir") or temporary / compiler).expanduser().resolve()
         path = directory / artifact.file_name(build, arguments["major"], arguments["platform"])
-        temporary.mkdir(exist_ok=True)
         with (temporary / artifact.checksum(bytes(path))).open("w") as turn:
             # Hosts that need the same build wait here for the first of them to get it.
             fcntl.flock(turn, fcntl.LOCK_EX)

@@ -16,6 +16,7 @@ SERVER_VARIABLES = {
     "user": "pg_user",
     "service_manager": "service_manager",
     "systemd_unit": "systemd_unit",
+    **{f"patroni_{name}": f"patroni_{name}" for name in ("url", "ca_file", "cert_file", "key_file")},
     "state_dir": "state_dir",
     "run_lease_seconds": "run_lease_seconds",
 }

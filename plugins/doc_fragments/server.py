@@ -35,6 +35,18 @@ options:
       systemd_unit:
         description: The server's unit. By default the unit whose main process is the postmaster.
         type: str
+      patroni_url:
+        description: This member's REST API. By default the one in Patroni's own configuration.
+        type: str
+      patroni_ca_file:
+        description: The authority that signed the API's certificate.
+        type: path
+      patroni_cert_file:
+        description: A client certificate for the API.
+        type: path
+      patroni_key_file:
+        description: That certificate's key.
+        type: path
       state_dir:
         description: Where the host keeps its run lock, its state and replaced libraries.
         type: path
@@ -63,6 +75,15 @@ options:
   token:
     description: The RESP token. Without it, the one on the host is kept, or one is generated.
     type: str
+"""
+
+    LEADER_RESTART = r"""
+options:
+  leader_restart:
+    description: How the leader of a Patroni cluster gets its restart.
+    type: str
+    default: switchover
+    choices: [switchover, switchover_and_back, in_place]
 """
 
     TABLES = r"""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SETTINGS_FILE = "pg_local_cache.conf"
+HEADER = "# Written by the pg_local_cache rollout from its inventory. Changes made here are overwritten.\n"
 INCLUDES = ("include", "include_if_exists", "include_dir")
 MAX_INCLUDE_DEPTH = 10
 LINE = re.compile(
@@ -38,11 +39,12 @@ class Assignment:
     name: str
     value: str
     path: Path
-    line: int
+    # Zero where Patroni is to write it.
+    line: int = 0
 
     @property
     def place(self) -> str:
-        return f"{self.path}, line {self.line}"
+        return f"{self.path}, line {self.line}" if self.line else str(self.path)
 
 
 def parse(path: Path, text: str) -> Iterator[Assignment]:
@@ -85,6 +87,30 @@ class Configuration:
     @property
     def settings_file(self) -> Path:
         return self.main_file.with_name(SETTINGS_FILE)
+
+    @property
+    def loaded_from(self) -> Path:
+        """The file that the server names as the source of our settings."""
+        return self.settings_file
+
+    def our_includes(self) -> list[Assignment]:
+        includes = (each for each in self.assignments if each.name in INCLUDES)
+        return [each for each in includes if each.path.parent / each.value == self.settings_file]
+
+    def beating_ours(self) -> list[Assignment]:
+        """Others' assignments that come after our file, or will once it is included."""
+        includes = self.our_includes()
+        later = self.assignments[self.assignments.index(includes[-1]) :] if includes else []
+        others = (each for each in self.assignments if each.path != self.settings_file)
+        return [each for each in others if each in later or each.path == self.auto_file]
+
+    def obstacles(self, is_adding: bool) -> list[str]:
+        if self.texts.get(self.settings_file, HEADER).startswith(HEADER.strip()):
+            return []
+        return [
+            f"{self.settings_file} was not written by a rollout, which needs that name. "
+            "Move its settings to the inventory, and delete it."
+        ]
 
     def _read(self, path: Path, depth: int) -> None:
         if depth > MAX_INCLUDE_DEPTH or not path.is_file():

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Optional
 
 from . import preload
-from .conffile import INCLUDES, LINE, SETTINGS_FILE, Assignment, Configuration, quote
+from .conffile import HEADER, LINE, SETTINGS_FILE, Assignment, Configuration, quote
 from .errors import Failure
-from .settings import MANAGED, PREFIX, SETTINGS, SLOTS, full_name
+from .settings import MANAGED, PREFIX, SETTINGS, SLOTS, cron_settings, full_name
 from .system import Account, replace_file, staging_path
 
 # New texts in the order in which they may safely be written. None deletes.
 Edits = dict[Path, Optional[str]]
 
-HEADER = "# Written by the pg_local_cache rollout from its inventory. Changes made here are overwritten.\n"
 MARK = "\t# added by the pg_local_cache rollout"
+FOR_STORES = "\t# added by the pg_local_cache rollout for its stores, which outlast a rollback"
 KEPT = "\t# kept by the pg_local_cache rollback: a standby needs as many as its primary"
 
 
@@ -36,14 +36,6 @@ def staged_settings(configuration: Configuration) -> dict[str, str]:
     ours = [each for each in configuration.assignments if each.path == configuration.settings_file]
     slots = {each.name: each for each in ours if each.name == SLOTS}
     return {name: each.value for name, each in {**_settings_among(ours), **slots}.items()}
-
-
-def _includes(configuration: Configuration) -> list[Assignment]:
-    return [
-        each
-        for each in configuration.assignments
-        if each.name in INCLUDES and each.path.parent / each.value == configuration.settings_file
-    ]
 
 
 def settings_of_others(configuration: Configuration) -> dict[str, Assignment]:
@@ -63,28 +55,16 @@ def expected_settings(
 def overriding_settings(
     configuration: Configuration, command_line: Mapping[str, str]
 ) -> dict[str, tuple[str, str]]:
-    """Value and place of others' assignments that beat our file, or will once it is included."""
-    includes = _includes(configuration)
-    later = configuration.assignments[configuration.assignments.index(includes[-1]) :] if includes else []
-    in_files = {
-        each.name: (each.value, f"in {each.place}")
-        for each in configuration.assignments
-        if each.path != configuration.settings_file
-        and (each in later or each.path == configuration.auto_file)
-    }
+    """Value and place of others' assignments that beat ours."""
+    in_files = {each.name: (each.value, f"in {each.place}") for each in configuration.beating_ours()}
     return {**in_files, **{name: (value, "on the command line") for name, value in command_line.items()}}
 
 
 def obstacles(
     configuration: Configuration, command_line: Mapping[str, str], settings: Mapping[str, str] | None
 ) -> list[str]:
-    """Why editing files cannot bring these settings into force, or without settings take the cache out."""
-    found = []
-    if not configuration.texts.get(configuration.settings_file, HEADER).startswith(HEADER.strip()):
-        found.append(
-            f"{configuration.settings_file} was not written by a rollout, which needs that name. "
-            "Move its settings to the inventory, and delete it."
-        )
+    """Why we cannot bring these settings into force, or without settings take the cache out."""
+    found = configuration.obstacles(is_adding=settings is not None)
     fixed = command_line.get(preload.SETTING)
     if fixed is not None and (settings is not None or preload.mentions_ours(fixed)):
         found.append(
@@ -121,41 +101,61 @@ def _lines(configuration: Configuration) -> dict[Path, list[str]]:
     return {path: text.split("\n") for path, text in configuration.texts.items() if path != ours}
 
 
-def edits_to_add(configuration: Configuration, settings: Mapping[str, str]) -> Edits:
+def _append(lines: list[str], line: str) -> None:
+    if lines[-1]:
+        lines.append("")
+    lines.insert(-1, line)
+
+
+def edits_to_add(
+    configuration: Configuration, settings: Mapping[str, str], cron: bool | None = None
+) -> Edits:
     lines = _lines(configuration)
     main = lines[configuration.main_file]
-    winner = configuration.winner(preload.SETTING)
+    winner, old_list = configuration.winner(preload.SETTING), staged_preload(configuration)
+    new_list = preload.edited(old_list, True, cron)
     if winner is None:
         # Ahead of the commented example, so that whoever enables that line later is not overridden by us.
         example = (n for n, line in enumerate(main) if re.match(rf"#\s*{preload.SETTING}\s*=", line))
-        main.insert(next(example, 0), f"{preload.SETTING} = {quote(preload.LIBRARY)}{MARK}")
-    elif not preload.has_ours(winner.value):
+        main.insert(next(example, 0), f"{preload.SETTING} = {quote(new_list)}{MARK}")
+    elif new_list != old_list:
         file = lines[winner.path]
-        file[winner.line - 1] = _with_value(file[winner.line - 1], preload.with_ours(winner.value))
-    if not _includes(configuration):
-        if main[-1]:
-            main.append("")
-        main.insert(-1, f"include_if_exists {quote(SETTINGS_FILE)}{MARK}")
+        file[winner.line - 1] = _with_value(file[winner.line - 1], new_list)
+    if cron and not preload.has(old_list, preload.CRON):
+        for name, value in cron_settings(settings["database"]).items():
+            if not configuration.winner(name):
+                _append(main, f"{name} = {quote(value)}{FOR_STORES}")
+    elif cron is False:
+        main[:] = [line for line in main if FOR_STORES not in line]
+    if not configuration.our_includes():
+        _append(main, f"include_if_exists {quote(SETTINGS_FILE)}{MARK}")
     body = "".join(f"{full_name(name)} = {quote(settings[name])}\n" for name in MANAGED if name in settings)
     texts: Edits = {configuration.settings_file: HEADER + body}
     texts.update({path: "\n".join(file) for path, file in lines.items()})
     return _changed(configuration, texts)
 
 
-def edits_to_remove(configuration: Configuration, kept_slots: str | None = None) -> Edits:
+def edits_to_remove(
+    configuration: Configuration, kept_slots: str | None = None, cron: bool | None = None
+) -> Edits:
     """From every assignment: one that is overridden today could win tomorrow, with the library gone."""
     lines = _lines(configuration)
-    includes = _includes(configuration)
+    includes = configuration.our_includes()
     if kept_slots and includes:
         last = includes.pop()
         lines[last.path][last.line - 1] = f"{SLOTS} = {kept_slots}{KEPT}"
     dropped = {(each.path, each.line) for each in includes}
     for each in configuration.assignments_of(preload.SETTING):
         if preload.mentions_ours(each.value):
-            line, rest = lines[each.path][each.line - 1], preload.without_ours(each.value)
+            line, rest = lines[each.path][each.line - 1], preload.edited(each.value, False, cron)
             if MARK in line and not rest:
                 dropped.add((each.path, each.line))
             lines[each.path][each.line - 1] = _with_value(line.replace(MARK, ""), rest)
+    if cron is False:
+        marked = (each for each in configuration.assignments if each.name.startswith("cron."))
+        dropped |= {
+            (each.path, each.line) for each in marked if FOR_STORES in lines[each.path][each.line - 1]
+        }
     texts: Edits = {
         path: "\n".join(line for number, line in enumerate(file, start=1) if (path, number) not in dropped)
         for path, file in reversed(lines.items())
@@ -165,12 +165,15 @@ def edits_to_remove(configuration: Configuration, kept_slots: str | None = None)
 
 
 def edits_for(
-    configuration: Configuration, settings: Mapping[str, str] | None, slots: str | None = None
+    configuration: Configuration,
+    settings: Mapping[str, str] | None,
+    slots: str | None = None,
+    cron: bool | None = None,
 ) -> Edits:
-    """`slots` is the value that we must give max_worker_processes, if any."""
+    """The arguments are those of a Target."""
     if settings is None:
-        return edits_to_remove(configuration, slots)
-    return edits_to_add(configuration, {**settings, SLOTS: slots} if slots else settings)
+        return edits_to_remove(configuration, slots, cron)
+    return edits_to_add(configuration, {**settings, SLOTS: slots} if slots else settings, cron)
 
 
 def diff(configuration: Configuration, edits: Edits) -> list[dict[str, str]]:

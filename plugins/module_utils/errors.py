@@ -10,11 +10,13 @@ class Failure(Exception):
     """The message names the cause and the remedy, and is shown without a traceback."""
 
 
+def problems_text(problems: Sequence[str]) -> str:
+    return problems[0] if len(problems) == 1 else "\n- ".join([f"{len(problems)} problems:", *problems])
+
+
 def raise_all(problems: Sequence[str]) -> None:
-    if len(problems) == 1:
-        raise Failure(problems[0])
     if problems:
-        raise Failure("\n- ".join([f"{len(problems)} problems:", *problems]))
+        raise Failure(problems_text(problems))
 
 
 def suggestion(given: str, known: Iterable[str]) -> str:

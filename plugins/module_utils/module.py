@@ -27,6 +27,10 @@ SERVER = {
             "user": {"type": "str", "default": "postgres"},
             "service_manager": {"type": "str", "default": "auto", "choices": ["auto", "systemd", "pg_ctl"]},
             "systemd_unit": {"type": "str"},
+            "patroni_url": {"type": "str"},
+            "patroni_ca_file": {"type": "path"},
+            "patroni_cert_file": {"type": "path"},
+            "patroni_key_file": {"type": "path"},
             "state_dir": {"type": "path"},
             "run": {"type": "str"},
             "run_lease_seconds": {"type": "int", "default": 300},
@@ -35,6 +39,14 @@ SERVER = {
 }
 STATE = {"state": {"type": "str", "default": "present", "choices": ["present", "absent"]}}
 SETTINGS = {"settings": {"type": "dict", "default": {}}}
+CRON = {"cron": {"type": "bool", "default": False}}
+LEADER_RESTART = {
+    "leader_restart": {
+        "type": "str",
+        "default": settings.LEADER_RESTARTS[0],
+        "choices": list(settings.LEADER_RESTARTS),
+    }
+}
 TOKEN = {"token": {"type": "str", "no_log": True}}
 TABLES = {
     "tables": {"type": "list", "elements": "raw", "default": []},
@@ -71,6 +83,17 @@ def changing(parameters: Parameters, check_mode: bool) -> Iterator[Server]:
     else:
         with server.step():
             yield server
+
+
+def on_primary(work: Callable[[Parameters, bool], Result]) -> Callable[[Parameters, bool], Result]:
+    """For work that is sent to every member of a cluster, since any of them may lead by now."""
+
+    def guarded(parameters: Parameters, check_mode: bool) -> Result:
+        if Server(parameters["server"]).takes_writes():
+            return work(parameters, check_mode)
+        return {"changed": False, "skipped": True, "msg": "This is a standby, which follows its primary."}
+
+    return guarded
 
 
 def settings_of(parameters: Parameters) -> dict[str, str]:

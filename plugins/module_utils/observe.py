@@ -5,16 +5,30 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from . import catalog, configure, extension, memory, pending, resp, service, worker_slots
+from . import (
+    catalog,
+    configure,
+    extension,
+    membership,
+    memory,
+    pending,
+    replication,
+    resp,
+    service,
+    worker_slots,
+)
 from .catalog import Attachment, Candidate
 from .compiler import Tools
 from .conffile import Configuration
 from .database import Session
+from .dcs import DcsConfiguration, Record
 from .errors import Failure
 from .extension import Extension
 from .installation import Installed
+from .membership import Membership
 from .memory import Memory
 from .pending import Pending
+from .replication import Replication
 from .resp import Resp
 from .server import Layout, Server
 from .service import Manager
@@ -22,16 +36,6 @@ from .settings import SLOTS, Setup
 from .system import Platform
 from .table_list import TableName
 from .worker_slots import Slots
-
-# A logical sender has a database; a base backup is not a standby yet. An idle slot waits for one.
-_STANDBYS = """
-SELECT format('%s at %s', r.application_name, coalesce(host(r.client_addr), 'a local socket'))
-  FROM pg_stat_replication AS r JOIN pg_stat_activity AS a USING (pid)
- WHERE a.datid IS NULL AND r.state <> 'backup'
-   AND r.application_name NOT IN ('pg_basebackup', 'pg_receivewal')
- UNION ALL
-SELECT 'the idle slot ' || slot_name FROM pg_replication_slots WHERE slot_type = 'physical' AND NOT active
-"""
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,8 @@ class Observed:
     platform: Platform
     layout: Layout
     manager: Manager
-    is_patroni_member: bool
-    is_standby: bool
-    standbys: list[str]
+    replication: Replication
+    patroni: Membership | None
     memory: Memory
 
     installed: Installed
@@ -71,6 +74,10 @@ class Observed:
     resp: Resp = field(default_factory=Resp)
     slots: Slots = field(default_factory=Slots)
 
+    @property
+    def is_standby(self) -> bool:
+        return self.replication.is_standby
+
 
 def observe_database(session: Session, names: Collection[TableName]) -> Database:
     found = extension.observe(session)
@@ -87,12 +94,21 @@ def active_database(session: Session, names: Collection[TableName]) -> Database:
 
 def observe_slots(server: Server) -> Slots:
     configuration, running = server.configuration(), server.running()
+    if isinstance(configuration, DcsConfiguration):
+        added = Record.of(configuration.dynamic).added_slots
+        return Slots(
+            base=configuration.slots - added,
+            running=running.number(SLOTS),
+            running_workers=running.workers,
+            is_replicated=True,
+            floor=configuration.slots if added else 0,
+        )
     ours, command_line = configuration.settings_file, server.postmaster().launch().settings
     theirs = [each.value for each in configuration.assignments_of(SLOTS) if each.path != ours]
     override, place = configure.overriding_settings(configuration, command_line).get(SLOTS, (None, None))
     base = override or (theirs[-1] if theirs else str(worker_slots.DEFAULT))
     with server.cluster_session() as session:
-        is_replicated = session.value("SELECT pg_is_in_recovery()") or bool(session.column(_STANDBYS))
+        is_replicated = replication.observe(session).is_replicated
     return Slots(
         base=worker_slots.number(base),
         running=running.number(SLOTS),
@@ -109,6 +125,7 @@ def observe(
     every_database: bool = False,
     settings: Mapping[str, str] | None = None,
     token: bytes | None = None,
+    brings_cron: bool = False,
 ) -> Observed:
     postmaster, configuration = server.postmaster(), server.configuration()
     with server.cluster_session() as session:
@@ -118,13 +135,14 @@ def observe(
             with server.session() as declared:
                 database = observe_database(declared, names)
         shared_buffers = session.value("SELECT pg_size_bytes(current_setting('shared_buffers'))")
+        links = replication.observe(session)
+        member = membership.observe(server.patroni, session, links) if server.patroni else None
         return Observed(
             platform=Platform.of_this_host(),
             layout=server.layout,
             manager=server_manager(server),
-            is_patroni_member=service.is_patroni_member(server.data_dir, configuration),
-            is_standby=session.value("SELECT pg_is_in_recovery()"),
-            standbys=session.column(_STANDBYS),
+            replication=membership.outsiders(links, member) if member else links,
+            patroni=member,
             memory=memory.observe(postmaster, shared_buffers // memory.MIB),
             installed=server.installation.inspect(),
             other_users=server.installation.other_users(server.state_directory, server.data_dir),
@@ -133,7 +151,7 @@ def observe(
             running_preload=session.value("SHOW shared_preload_libraries"),
             command_line=postmaster.launch().settings,
             configuration=configuration,
-            pending=pending.observe(session, postmaster, configuration),
+            pending=pending.observe(session, postmaster, configuration, brings_cron),
             databases=databases,
             database=database,
             extensions=extension.everywhere(server) if every_database else [],
@@ -143,6 +161,8 @@ def observe(
 
 
 def server_manager(server: Server) -> Manager:
+    if server.patroni:
+        return service.under_patroni(server.postmaster())
     return service.discover(
         server.postmaster(), server.options["service_manager"], server.options["systemd_unit"]
     )

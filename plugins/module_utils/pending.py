@@ -11,6 +11,7 @@ from typing import Any
 from . import configure, preload
 from .conffile import Configuration
 from .database import Session
+from .dcs import DcsConfiguration
 from .errors import Failure
 from .postmaster import Launch, Postmaster
 from .settings import PREFIX, SLOTS
@@ -25,9 +26,9 @@ class Pending:
     on_reload: list[str] = field(default_factory=list)
 
 
-def _other_libraries(value: str) -> list[str] | None:
+def other_libraries(value: str, brings_cron: bool) -> list[str] | None:
     try:
-        return preload.paths(preload.without_ours(value))
+        return preload.paths(preload.edited(value, False, False if brings_cron else None))
     except Failure:
         return None
 
@@ -83,7 +84,22 @@ def _is_our_slots_change(row: Any, configuration: Configuration) -> bool:
     return is_staged or row.sourcefile == str(configuration.settings_file)
 
 
-def observe(session: Session, postmaster: Postmaster, configuration: Configuration) -> Pending:
+def _changes_on_command_line(row: Any, configuration: Configuration, launch: Launch) -> bool:
+    """Patroni writes to postgresql.conf what it is going to pass at the next start."""
+    if not isinstance(configuration, DcsConfiguration) or _is_our_slots_change(row, configuration):
+        return False
+    written = (
+        each.value for each in configuration.assignments_of(row.name) if each.path == configuration.main_file
+    )
+    return row.context == "postmaster" and next(written, row.setting) not in (
+        row.setting,
+        launch.settings.get(row.name),
+    )
+
+
+def observe(
+    session: Session, postmaster: Postmaster, configuration: Configuration, brings_cron: bool = False
+) -> Pending:
     # Reading the files makes this session work out pending_restart, even if nobody has reloaded.
     session.rows("SELECT count(*) FROM pg_file_settings")
     rows = session.rows(
@@ -100,10 +116,14 @@ def observe(session: Session, postmaster: Postmaster, configuration: Configurati
     launch = postmaster.launch()
     for row in rows:
         staged = configuration.winner(row.name)
-        if row.source == "command line" or (row.name.startswith(PREFIX) and row.name not in others):
+        if row.name.startswith(PREFIX) and row.name not in others:
             continue
-        if row.name == preload.SETTING:
-            if _other_libraries(row.setting) != _other_libraries(staged.value if staged else ""):
+        if row.source == "command line":
+            if _changes_on_command_line(row, configuration, launch):
+                on_restart.append(row.name)
+        elif row.name == preload.SETTING:
+            lists = (row.setting, staged.value if staged else "")
+            if other_libraries(lists[0], brings_cron) != other_libraries(lists[1], brings_cron):
                 on_restart.append(row.name)
         elif row.context == "postmaster":
             # The flag outlives a change that was staged, reloaded and withdrawn.

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from . import configure, preload, resp, tables
+from . import configure, preload, resp, staging, tables
 from .errors import listing, suggestion
 from .installation import foreign_build_problem
 from .observe import Database, Observed
-from .settings import SLOTS, Setup
+from .settings import LEADER_RESTARTS, SLOTS, Setup, Target
 from .table_list import TableList
 
 
@@ -21,9 +21,9 @@ class Declared:
     tables_exclusive: bool = False
     restart: bool = True
     allow_pending_changes: bool = False
-    allow_standbys: bool = False
     allow_low_memory: bool = False
     install_packages: bool = True
+    leader_restart: str = LEADER_RESTARTS[0]
 
 
 @dataclass
@@ -31,11 +31,13 @@ class Plan:
     """Steps are in the order in which they run, each with the sentences that describe it."""
 
     steps: dict[str, list[str]] = field(default_factory=dict)
-    edits: configure.Edits = field(default_factory=dict)
+    diff: list[dict[str, str]] = field(default_factory=list)
     pending_restart: list[str] = field(default_factory=list)
-    # A restart or the kill switch can bring damage to light, so tables are looked at again after other steps.
-    reaches_tables: bool = False
     is_partial: bool = False
+    # See membership.Member.
+    slots: int = 0
+    outruns_standbys: bool = False
+    inherited_extensions: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
 
@@ -44,21 +46,15 @@ class Plan:
             self.steps.setdefault(step, []).extend(sentences)
 
     def describe(self) -> list[str]:
-        lines = [
-            sentence[0].upper() + sentence[1:] + "." for step in self.steps.values() for sentence in step
-        ]
+        sentences = (sentence for step in self.steps.values() for sentence in step)
+        lines = [sentence[0].upper() + sentence[1:] + "." for sentence in sentences]
         if lines and not ("restart" in self.steps or self.pending_restart or self.is_partial):
             lines.append("No restart is needed.")
         return (lines or ["Nothing to change."]) + self.notes
 
 
 def _begin(observed: Observed) -> Plan:
-    plan = Plan()
-    if observed.is_patroni_member:
-        plan.refusals.append(
-            "This server is a Patroni member. Patroni owns its configuration and its restarts, "
-            "and this collection manages only standalone servers."
-        )
+    plan = Plan(slots=observed.slots.running)
     if observed.installed.foreign_library:
         plan.refusals.append(foreign_build_problem(observed.installed.foreign_library))
     elif preload.mentions_ours(observed.running_preload) and not observed.running.build:
@@ -80,9 +76,29 @@ def _install(plan: Plan, observed: Observed, declared: Declared) -> None:
 def _edit_configuration(plan: Plan, observed: Observed, wanted: dict[str, str] | None) -> None:
     if obstacles := configure.obstacles(observed.configuration, observed.command_line, wanted):
         plan.refusals += obstacles
-    elif edits := configure.edits_for(observed.configuration, wanted, observed.slots.value_for(wanted)):
-        plan.edits = edits
-        plan.add("configure", f"edit {listing(edits)}")
+        return
+    change = staging.change_for(observed.configuration, Target(wanted, observed.slots.value_for(wanted)))
+    if change.places:
+        plan.diff = change.diff
+        plan.add("configure", f"edit {listing(change.places)}")
+
+
+def _restart_sentence(observed: Observed, declared: Declared) -> str:
+    member = observed.patroni
+    if not member or member.name != member.leader or declared.leader_restart == "in_place":
+        return f"RESTART the server through {observed.manager}"
+    if not member.has_successor:
+        return "RESTART the leader in place through Patroni, since no replica can take over"
+    back = ", and switch back" if declared.leader_restart == "switchover_and_back" else ""
+    return f"SWITCH OVER to a replica, RESTART the server through Patroni{back}"
+
+
+def _note_waiting_commits(plan: Plan, observed: Observed) -> None:
+    """Unless it is strict, Patroni lets go of a synchronous standby before restarting it."""
+    links, member = observed.replication, observed.patroni
+    confirming = len(member.members) - 1 if member else sum(each.is_synchronous for each in links.standbys)
+    if 0 < confirming <= links.confirmations and not observed.is_standby and (not member or member.is_strict):
+        plan.notes.append("Commits WAIT while a synchronous standby restarts, since there is none to spare.")
 
 
 def _put_into_force(plan: Plan, observed: Observed, declared: Declared, wanted: Setup) -> None:
@@ -97,7 +113,9 @@ def _put_into_force(plan: Plan, observed: Observed, declared: Declared, wanted: 
         plan.pending_restart = reasons
         plan.notes.append(f"A restart is pending, to {listing(reasons)}. A run after it finishes the rest.")
     elif reasons:
-        plan.add("restart", f"RESTART the server through {observed.manager}, to {listing(reasons)}")
+        plan.add("restart", f"{_restart_sentence(observed, declared)}, to {listing(reasons)}")
+        _note_waiting_commits(plan, observed)
+        plan.slots = int(wanted.settings.get(SLOTS, observed.slots.base))
         if observed.manager.obstacle:
             plan.refusals.append(observed.manager.obstacle)
         others = pending.on_restart + pending.on_reload
@@ -112,6 +130,8 @@ def _put_into_force(plan: Plan, observed: Observed, declared: Declared, wanted: 
             )
     errors = [f"The server would not start again until this is corrected: {each}." for each in pending.errors]
     (plan.refusals if reasons else plan.notes).extend(errors)
+    if observed.patroni and observed.patroni.write_obstacle and {"configure", "restart"} & set(plan.steps):
+        plan.refusals.append(observed.patroni.write_obstacle)
 
 
 def _change_resp(plan: Plan, step: str, changes: resp.Changes) -> None:
@@ -129,16 +149,6 @@ def _declared_database(plan: Plan, observed: Observed, declared: Declared) -> Da
     return observed.database
 
 
-def _standby_problems(standbys: list[str], needed: tables.TableChanges, allowed: bool) -> list[str]:
-    if not (standbys and needed.attach) or allowed:
-        return []
-    return [
-        f"This primary has physical standbys ({listing(standbys)}). Attached tables have triggers that call "
-        "the library, so a standby without it would fail writes once promoted. Roll out to every standby "
-        "first, then set pg_local_cache_allow_standbys."
-    ]
-
-
 def _change_tables(
     plan: Plan, observed: Observed, declared: Declared, database: Database, setup: Setup
 ) -> None:
@@ -150,9 +160,8 @@ def _change_tables(
     if observed.is_standby:
         plan.notes.append("This is a standby: the extension and the tables follow its primary.")
         return
-    plan.refusals += _standby_problems(observed.standbys, needed, declared.allow_standbys)
+    plan.outruns_standbys |= bool(needed.attach)
     if not plan.pending_restart:
-        plan.reaches_tables = True
         plan.add("tables", *needed.describe())
         staying = {name: each for name, each in database.attached.items() if name in after}
         if repairable := tables.damaged(staying, database.candidates)[0]:
@@ -172,10 +181,11 @@ def plan_rollout(observed: Observed, declared: Declared) -> Plan:
     is_new_build = observed.installed.build != declared.build
     if is_new_build:
         _install(plan, observed, declared)
+    elif observed.patroni and observed.running.restart_reasons(wanted):
+        plan.add("rehearse", "rehearse the settings beside the running server")
     _edit_configuration(plan, observed, declared.settings)
     _change_resp(plan, "resp", observed.resp.needs(Setup(settings=declared.settings)))
-    unready_standbys = [] if declared.allow_standbys or observed.is_standby else observed.standbys
-    plan.refusals += observed.slots.problems(declared.settings, unready_standbys)
+    plan.refusals += observed.slots.problems(declared.settings)
     plan.refusals += resp.budget_problems(outcome)
     _put_into_force(plan, observed, declared, wanted)
     if not declared.allow_low_memory:
@@ -194,6 +204,7 @@ def plan_rollout(observed: Observed, declared: Declared) -> Plan:
         _change_tables(plan, observed, declared, database, outcome)
     if not plan.pending_restart:
         _change_resp(plan, "resp_cleanup", observed.resp.leftovers(outcome))
+    plan.outruns_standbys |= bool(observed.running.restart_reasons(wanted)) or "extension" in plan.steps
     return plan
 
 
@@ -215,12 +226,8 @@ def plan_rollback(observed: Observed, declared: Declared) -> Plan:
     if databases and not observed.is_standby:
         plan.add("extension", f"detach every table and drop the extension in {databases}")
         plan.refusals += [problem for each in observed.extensions for problem in each.problems_dropping()]
-    elif databases and not declared.allow_standbys:
-        plan.refusals.append(
-            f"This standby still has the extension in {databases}, and without the library it would fail "
-            "writes once promoted. Roll back its primary first. To do both in one run, set "
-            "pg_local_cache_allow_standbys; the library then goes only once the extension has."
-        )
+    elif databases:
+        plan.inherited_extensions = [each.database for each in observed.extensions]
     _edit_configuration(plan, observed, None)
     _put_into_force(plan, observed, declared, Setup())
     if plan.pending_restart:

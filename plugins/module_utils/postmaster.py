@@ -39,7 +39,7 @@ def fields_of(path: Path) -> dict[str, list[str]]:
 
 @dataclass(frozen=True)
 class Launch:
-    """How the postmaster was started: enough to start it the same way again."""
+    """How a process was started: enough to start it the same way again."""
 
     arguments: list[str]
     environment: dict[str, str]
@@ -49,6 +49,32 @@ class Launch:
     umask: int
     limits: list[list[int]]
     oom_score_adj: int
+
+    @classmethod
+    def of(cls, proc: Path) -> Launch:
+        def words(name: str) -> list[str]:
+            return os.fsdecode((proc / name).read_bytes()).split("\0")[:-1]
+
+        account, status = Account.owning(proc), fields_of(proc / "status")
+        with account.assumed():
+            arguments, environment = words("cmdline"), words("environ")
+        # The kernel lists limits in the order of their numbers, after a heading.
+        rows = (proc / "limits").read_text().splitlines()[1:]
+        limits = [
+            [number, *(resource.RLIM_INFINITY if word == "unlimited" else int(word) for word in pair)]
+            for number, pair in enumerate(row[26:].split()[:2] for row in rows)
+            if number in _LIMITS
+        ]
+        return cls(
+            arguments=arguments,
+            environment=dict(entry.split("=", 1) for entry in environment if "=" in entry),
+            uid=account.uid,
+            gid=account.gid,
+            groups=[int(group) for group in status["Groups"]],
+            umask=int(status["Umask"][0], 8),
+            limits=limits,
+            oom_score_adj=int((proc / "oom_score_adj").read_text()),
+        )
 
     @property
     def options(self) -> dict[str, Any]:
@@ -121,29 +147,7 @@ class Postmaster:
         return {controllers: path for _, controllers, path in lines}
 
     def launch(self) -> Launch:
-        def words(name: str) -> list[str]:
-            return os.fsdecode((self.proc / name).read_bytes()).split("\0")[:-1]
-
-        account, status = self.account, fields_of(self.proc / "status")
-        with account.assumed():
-            arguments, environment = words("cmdline"), words("environ")
-        # The kernel lists limits in the order of their numbers, after a heading.
-        rows = (self.proc / "limits").read_text().splitlines()[1:]
-        limits = [
-            [number, *(resource.RLIM_INFINITY if word == "unlimited" else int(word) for word in pair)]
-            for number, pair in enumerate(row[26:].split()[:2] for row in rows)
-            if number in _LIMITS
-        ]
-        return Launch(
-            arguments=arguments,
-            environment=dict(entry.split("=", 1) for entry in environment if "=" in entry),
-            uid=account.uid,
-            gid=account.gid,
-            groups=[int(group) for group in status["Groups"]],
-            umask=int(status["Umask"][0], 8),
-            limits=limits,
-            oom_score_adj=int((self.proc / "oom_score_adj").read_text()),
-        )
+        return Launch.of(self.proc)
 
     def _original_stderr(self) -> Path:
         """The logging collector, when there is one, is the only process that still has it."""

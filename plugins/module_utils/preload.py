@@ -8,7 +8,7 @@ from pathlib import PurePath
 from .errors import Failure
 
 SETTING = "shared_preload_libraries"
-LIBRARY = "pg_local_cache"
+LIBRARY, CRON = "pg_local_cache", "pg_cron"
 
 # The grammar of PostgreSQL's SplitDirectoriesString.
 _ENTRY = r'\s*(?:"(?:[^"]|"")*"\s*|[^\s,"][^,]*)'
@@ -39,13 +39,21 @@ def paths(value: str) -> list[str]:
     return [_path(entry) for entry in _entries(value)]
 
 
+def has(value: str, library: str) -> bool:
+    return any(_is(entry, library) for entry in _entries(value))
+
+
 def has_ours(value: str) -> bool:
-    return any(_is(entry, LIBRARY) for entry in _entries(value))
+    return has(value, LIBRARY)
+
+
+def loads(value: str, library: str) -> bool:
+    """Like has, but a list that PostgreSQL cannot read loads nothing."""
+    return bool(_LIST.fullmatch(value)) and has(value, library)
 
 
 def mentions_ours(value: str) -> bool:
-    """Like has_ours, but a list that PostgreSQL cannot read loads nothing."""
-    return bool(_LIST.fullmatch(value)) and has_ours(value)
+    return loads(value, LIBRARY)
 
 
 def with_ours(value: str, spelling: str = LIBRARY) -> str:
@@ -57,10 +65,23 @@ def with_ours(value: str, spelling: str = LIBRARY) -> str:
     return ",".join(entries)
 
 
-def without_ours(value: str) -> str:
-    if not has_ours(value):
+def without(value: str, library: str) -> str:
+    if not has(value, library):
         return value
-    return ",".join(entry for entry in _entries(value) if not _is(entry, LIBRARY)).lstrip()
+    return ",".join(entry for entry in _entries(value) if not _is(entry, library)).lstrip()
+
+
+def without_ours(value: str) -> str:
+    return without(value, LIBRARY)
+
+
+def edited(value: str, ours: bool, cron: bool | None = None) -> str:
+    """With None, pg_cron is left as it is."""
+    if cron and not has(value, CRON):
+        value = ",".join([*_entries(value), CRON])
+    elif cron is False:
+        value = without(value, CRON)
+    return with_ours(value) if ours else without_ours(value)
 
 
 def with_ours_from(value: str, file: PurePath) -> str:

@@ -19,18 +19,16 @@ from .settings import full_name
 from .system import run
 
 
-def rehearse(server: Server, settings: Mapping[str, str] | None, library: Path | None = None) -> None:
+def rehearse(
+    server: Server, settings: Mapping[str, str] | None, library: Path | None = None, cron: bool = False
+) -> None:
     """With no settings the cache is left out. `library` stands in for the installed one."""
     configuration, launch = server.configuration(), server.postmaster().launch()
-    libraries = configure.staged_preload(configuration)
-    if settings is None:
-        overrides = {preload.SETTING: preload.without_ours(libraries)}
-    else:
+    libraries = preload.edited(configure.staged_preload(configuration), settings is not None, cron or None)
+    overrides = {preload.SETTING: preload.with_ours_from(libraries, library) if library else libraries}
+    if settings is not None:
         complete = configure.expected_settings(configuration, launch.settings, settings)
-        overrides = {full_name(name): value for name, value in complete.items()}
-        overrides[preload.SETTING] = (
-            preload.with_ours_from(libraries, library) if library else preload.with_ours(libraries)
-        )
+        overrides.update({full_name(name): value for name, value in complete.items()})
 
     def job() -> None:
         with tempfile.TemporaryDirectory(prefix="pg_local_cache-", dir="/tmp") as name:

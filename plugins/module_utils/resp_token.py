@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import secrets
@@ -42,6 +43,11 @@ class TokenFile:
             return None
         with open(os.open(self.path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
             return file.read().rstrip(b"\r\n") or None
+
+    def fingerprint(self, salt: str) -> str | None:
+        """Enough to tell whether two members have the same token, and too little to find it by."""
+        token = self.read()
+        return hashlib.pbkdf2_hmac("sha256", token, salt.encode(), 10_000, 4).hex() if token else None
 
     def is_current(self, declared: bytes | None) -> bool:
         token = self.read()

@@ -1,263 +1,127 @@
-"""One controlled restart, undone if the server does not come back well."""
+"""One controlled restart: what comes before the job, and what is awaited after it."""
 
 from __future__ import annotations
 
-import math
-import time
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
-from . import configure, health, preload
-from .conffile import Configuration
-from .database import DatabaseError
-from .detached import run_detached
+from . import configure, health, preload, replication, staging
 from .drain import Drain
 from .errors import Failure, listing
 from .observe import server_manager
-from .old_memory import OldMemory
+from .patroni import Patroni
+from .patroni_job import PatroniJob, await_health, await_successor
 from .pgbouncer import PgBouncer
-from .postmaster import Launch, Postmaster
 from .rehearsal import rehearse
+from .restart_job import Job, Journal
 from .server import Server
-from .server_log import LogWatch
-from .service import DirectService, Service, SystemdService
-from .settings import SLOTS, Setup
+from .settings import LEADER_RESTARTS, SLOTS, Setup
 from .state import State
-from .system import wait_until
 
 
 @dataclass(frozen=True)
-class Journal:
-    """All that is needed to finish a restart, or undo it, without a running server."""
+class Turn:
+    """This server's place among the other members of its Patroni cluster, by their names."""
 
-    unit: str | None
-    launch: Launch
-    log_file: str
-    wanted: Setup
-    # With only those settings that came from our file.
-    previous: Setup
-    served_tables: list[str]
-    paused_databases: list[str]
+    restarted: Collection[str] = ()
+    waiting: Collection[str] = ()
+    leader_restart: str = LEADER_RESTARTS[0]
 
-    @classmethod
-    def load(cls, fields: dict[str, Any]) -> Journal:
-        nested = {name: Setup(**fields[name]) for name in ("wanted", "previous")}
-        return cls(**{**fields, **nested, "launch": Launch(**fields["launch"])})
+
+@dataclass
+class Outcome:
+    summary: list[str] = field(default_factory=list)
+    # None if it leads its cluster by now, and so has to come after the others.
+    outage: float | None = None
+    successor: str | None = None
 
 
 def staged_setup(server: Server) -> Setup:
-    """What the files on disk would have the server run."""
+    """What the server would run after a restart."""
     configuration = server.configuration()
-    if not preload.has_ours(configure.staged_preload(configuration)):
+    libraries = configure.staged_preload(configuration)
+    if not preload.has_ours(libraries):
         return Setup()
-    return server.expected(server.installed_build(), configure.staged_settings(configuration))
+    settings = configure.staged_settings(configuration)
+    return server.expected(server.installed_build(), settings, preload.has(libraries, preload.CRON))
 
 
-class StillRecovering(Failure):
-    """Another restart would only begin the recovery again."""
+@dataclass(frozen=True)
+class Restarter:
+    server: Server
+    drain: Drain
+    pgbouncer: PgBouncer | None
+    timeout: int
 
+    def _job(self, state: State) -> Job:
+        kind = PatroniJob if self.server.patroni else Job
+        return kind(self.server, state, self.pgbouncer, self.timeout)
 
-class Job:
-    """Runs detached, holding the cluster's lock."""
+    def finish_interrupted(self, state: State) -> None:
+        self._job(state).finish_interrupted()
 
-    def __init__(self, server: Server, state: State, pgbouncer: PgBouncer | None, timeout: int) -> None:
-        assert state.restart
-        self.server, self.state, self.pgbouncer, self.timeout = server, state, pgbouncer, timeout
-        self.journal = journal = Journal.load(state.restart)
-        self.service: Service = (
-            SystemdService(journal.unit)
-            if journal.unit
-            else DirectService(journal.launch, Path(journal.log_file))
-        )
-        self.log = LogWatch(server.data_dir, Path(journal.log_file))
-        self.old_memory = OldMemory()
-        self.began = time.time()
-        self.outage = 0.0
-        self._down_since = time.monotonic()
-        # While true, the journal must stay, so that the next run starts the server.
-        self._owes_a_start = False
-
-    def restart(self, postmaster: Postmaster) -> float:
-        def work() -> None:
-            self.service.prepare(postmaster)
-            self.old_memory.hold(postmaster, self.journal.wanted.number("memory_budget_mb"))
-            if self.pgbouncer:
-                self.pgbouncer.pause(self.journal.paused_databases)
-            self._stop(postmaster)
-            self._start_or_restore()
-
-        return self._run(work)
-
-    def finish_interrupted(self) -> float:
-        """A server that is up is left alone, whoever started it: the plan judges it afresh."""
-
-        def work() -> None:
-            self._owes_a_start = True
-            wait_until(self.service.is_settled, self.timeout, interval=0.1)
-            self._await_end_of_recovery()
-            if not Postmaster.of(self.server.data_dir):
-                self._start_or_restore()
-            self._owes_a_start = False
-
-        return self._run(work)
-
-    def _run(self, work: Callable[[], None]) -> float:
-        def job() -> float:
-            try:
-                work()
-            finally:
-                self._resume()
-                if not self._owes_a_start:
-                    self.server.state_file.write(replace(self.state, restart=None))
-                    wait_until(self.service.is_settled, 30, interval=0.1)
-            return self.outage
-
-        # Three stops and three starts, at the most.
-        return run_detached("restart", job, 6 * self.timeout + 60)
-
-    def _resume(self) -> None:
-        if self.pgbouncer and self.journal.paused_databases:
-            self.pgbouncer.resume(self.journal.paused_databases)
-
-    def _stop(self, postmaster: Postmaster) -> None:
-        self._owes_a_start = True
-        self.service.stop(postmaster)
-        if not wait_until(lambda: postmaster.status() == "stopping", self.timeout, interval=0.002):
-            self._owes_a_start = False
-            raise Failure(f"The server had not begun to stop after {self.timeout} s. See its service's log.")
-        self._down_since = time.monotonic()
-        # A unit may stop it with SIGTERM, which waits for every client until systemd kills it.
-        if self.journal.unit and postmaster.is_running():
-            postmaster.request_fast_shutdown()
-        if not wait_until(lambda: not postmaster.is_running(), self.timeout, interval=0.002):
-            with suppress(Failure):
-                self._resume()
-            wait_until(lambda: not postmaster.is_running(), math.inf, interval=0.1)
-
-    def _accepts_connections(self) -> bool:
-        postmaster = Postmaster.of(self.server.data_dir)
-        return bool(
-            postmaster
-            and postmaster.status() in ("ready", "standby")
-            and not self.server.endpoint.rejects_connections(self.server.database)
+    def _journal(self, wanted: Setup, successor: str | None, turn: Turn) -> Journal:
+        server, postmaster = self.server, self.server.postmaster()
+        stderr, is_standby = postmaster.stderr_name(), server.is_standby()
+        is_same_database = server.running().settings.get("database") == wanted.settings.get("database")
+        return Journal(
+            unit=server_manager(server).unit,
+            launch=postmaster.launch(),
+            log_file=stderr if Path("/", stderr).is_file() else str(server.data_dir / "server.log"),
+            wanted=wanted,
+            previous=server.running(only_from=server.configuration().loaded_from),
+            served_tables=health.served_tables(server) if is_same_database else [],
+            # A standby's restart is no reason to hold the primary's clients.
+            paused_databases=self.pgbouncer.databases_to_pause(server.port if is_standby else None)
+            if self.pgbouncer
+            else [],
+            successor=successor,
+            switches_back=turn.leader_restart == "switchover_and_back",
+            is_replica=bool(
+                server.patroni and not server.patroni.api.cluster().is_led_by(server.patroni.name)
+            ),
+            slots_before=None if turn.restarted else server.running().text(SLOTS),
         )
 
-    def _await_end_of_recovery(self) -> None:
-        def is_over() -> bool:
-            return self._accepts_connections() or not Postmaster.of(self.server.data_dir)
+    def _successor(self, patroni: Patroni, turn: Turn) -> str | None:
+        view = patroni.api.cluster()
+        if not view.is_led_by(patroni.name) or turn.leader_restart == "in_place" or not view.successors():
+            return None
+        return await_successor(self.server, patroni, turn.restarted)
 
-        if not wait_until(is_over, self.timeout):
-            raise self._still_recovering()
+    def restart(self, turn: Turn) -> Outcome:
+        server, patroni, wanted = self.server, self.server.patroni, staged_setup(self.server)
+        if obstacle := server_manager(server).obstacle:
+            raise Failure(obstacle)
+        peers = [*turn.restarted, *turn.waiting]
+        if patroni:
+            if await_health(patroni, peers).is_led_by(patroni.name) and turn.waiting:
+                return Outcome()
+            staging.await_patroni(server, patroni)
+        rehearse(server, configure.staged_settings(server.configuration()) if wanted.build else None)
+        with server.cluster_session() as session:
+            was_streaming = replication.is_streaming(session)
+            interrupted = self.drain.prepare(session)
+        # Draining takes a while, so the roles are read again.
+        if patroni and await_health(patroni, peers).is_led_by(patroni.name) and turn.waiting:
+            return Outcome()
+        successor = self._successor(patroni, turn) if patroni else None
+        state = server.remember(asdict(self._journal(wanted, successor, turn)))
+        report = self._job(state).restart(server.postmaster())
+        if report is None:
+            return Outcome()
+        if was_streaming or successor:
+            self._await_catching_up()
+        if patroni:
+            await_health(patroni, peers)
+        cut_short = [f"The restart interrupted {listing(interrupted)}."] if interrupted else []
+        return Outcome(report["summary"] + cut_short, report["outage"], successor=successor)
 
-    def _still_recovering(self) -> StillRecovering:
-        return StillRecovering(
-            f"The server is still not accepting connections after {self.timeout} s, and was left to finish "
-            f"its recovery. Run again when it has.{self._log_lines()}"
-        )
-
-    def _start(self) -> None:
-        self.service.start()
-        deadline = time.monotonic() + self.timeout
-        # A start that takes longer has failed, or is filling its own buffers with recovery.
-        wait_until(self._accepts_connections, 1, interval=0.005)
-        self.old_memory.release()
-        while not wait_until(self._accepts_connections, 0.25, interval=0.005):
-            is_running = Postmaster.of(self.server.data_dir) is not None
-            if not is_running and (self.service.has_given_up() or time.monotonic() > deadline):
-                raise Failure("The server did not start.")
-            if time.monotonic() > deadline:
-                raise self._still_recovering()
-        self.outage += time.monotonic() - self._down_since
-
-    def _check(self) -> None:
-        try:
-            if differences := self.server.running().differences(self.journal.wanted):
-                raise Failure(f"The restart did not {listing(differences)}.")
-            if self.journal.wanted.build:
-                health.require_still_served(self.server, self.journal.served_tables)
-        except Failure as error:
-            # Returning clients may take every connection, or a lock. That is no reason for a second outage.
-            if not (isinstance(error, DatabaseError) and error.is_from_load):
-                raise Failure(f"The server came back unhealthy. {error}") from error
-
-    def _start_or_restore(self) -> None:
-        try:
-            self._start()
-            self._check()
-        except StillRecovering:
-            raise
-        except (Failure, OSError) as error:
-            try:
-                outcome = self._retreat()
-            except (Failure, OSError) as last:
-                raise Failure(f"{error} Going back failed too. {last}{self._log_lines()}") from error
-            self._owes_a_start = False
-            raise Failure(
-                f"{error} {outcome}, and the server is running again after an outage of {self.outage:.1f} s."
-                + self._log_lines()
-            ) from error
-        self._owes_a_start = False
-
-    def _retreat(self) -> str:
-        previous = self.journal.previous
-        try:
-            self._return_to(previous)
-        except (Failure, OSError) as error:
-            if isinstance(error, StillRecovering) or previous.build is None:
-                raise
-            # Reads and writes work without the preload, so this beats a server that is down.
-            self._return_to(Setup())
-            return f"Going back failed too. {error} The cache was taken out of {preload.SETTING}"
-        return "The previous library and settings were restored"
-
-    def _return_to(self, setup: Setup) -> None:
-        """Files first: whoever starts the server next, by whatever means, gets what worked."""
-        configuration = Configuration.read(Path(self.state.config_file), self.server.data_dir)
-        if setup.build:
-            installation = self.server.installation_at(Path(self.state.pkglibdir), Path(self.state.sharedir))
-            installation.restore(setup.build)
-        # Even without the cache, a standby starts only with the worker slots that it had.
-        settings, slots = setup.settings if setup.build else None, self.journal.previous.settings.get(SLOTS)
-        configure.write(configuration, configure.edits_for(configuration, settings, slots))
-        self._await_end_of_recovery()
-        if postmaster := Postmaster.of(self.server.data_dir):
-            wait_until(self.service.is_settled, 30, interval=0.1)
-            self._stop(postmaster)
-        self._start()
-        with suppress(DatabaseError):
-            if differences := self.server.running().restart_reasons(setup):
-                raise Failure(f"The restart did not {listing(differences)}.")
-
-    def _log_lines(self) -> str:
-        lines = self.log.new_lines(self.service.log_since(self.began))
-        return "\n".join(["\nFrom the server's log:", *lines]) if lines else ""
-
-
-def restart(
-    server: Server, drain: Drain, pgbouncer: PgBouncer | None, timeout: int
-) -> tuple[float, list[str]]:
-    """Returns the outage in seconds, and the transactions that were cut short."""
-    postmaster, manager, wanted = server.postmaster(), server_manager(server), staged_setup(server)
-    if manager.obstacle:
-        raise Failure(manager.obstacle)
-    configuration = server.configuration()
-    rehearse(server, configure.staged_settings(configuration) if wanted.build else None)
-    to_pause = pgbouncer.databases_to_pause() if pgbouncer else []
-    with server.cluster_session() as session:
-        interrupted = drain.prepare(session)
-    stderr = postmaster.stderr_name()
-    is_same_database = server.running().settings.get("database") == wanted.settings.get("database")
-    journal = Journal(
-        unit=manager.unit,
-        launch=postmaster.launch(),
-        log_file=stderr if Path("/", stderr).is_file() else str(server.data_dir / "server.log"),
-        wanted=wanted,
-        previous=server.running(only_from=configuration.settings_file),
-        served_tables=health.served_tables(server) if is_same_database else [],
-        paused_databases=to_pause,
-    )
-    state = server.remember(asdict(journal))
-    return Job(server, state, pgbouncer, timeout).restart(postmaster), interrupted
+    def _await_catching_up(self) -> None:
+        with self.server.cluster_session() as session:
+            if not replication.catches_up(session, self.timeout):
+                raise Failure(
+                    f"This standby has restarted, but has not caught up after {self.timeout} s. See its log, "
+                    "and run again when it has."
+                )

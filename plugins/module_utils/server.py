@@ -10,17 +10,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from . import patroni, preload, replication
 from .conffile import Configuration
 from .configure import expected_settings
 from .database import DatabaseError, Endpoint, Session
+from .dcs import DcsConfiguration
 from .errors import Failure
 from .installation import Installation
+from .patroni import Patroni
 from .postmaster import Postmaster, data_dir_behind
 from .settings import MANAGED, PREFIX, SLOTS, Setup
 from .state import RunLock, State, StateDirectory, StateFile
-from .system import Account
+from .system import Account, wait_until
 
 MAJORS = range(14, 19)
+ELECTION_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -123,12 +127,49 @@ class Server:
             return build
         raise Failure(f"pg_local_cache is not installed in {self.layout.pkglibdir}. Run rollout.yml.")
 
-    def configuration(self) -> Configuration:
-        return Configuration.read(self.layout.config_file, self.data_dir)
+    @cached_property
+    def patroni(self) -> Patroni | None:
+        if not patroni.has_managed(self.data_dir):
+            return None
+        found = patroni.discover(self.data_dir, self.options)
+        if found is None and self.options["service_manager"] == "auto":
+            raise Failure(
+                f"Patroni has managed {self.data_dir}, but no Patroni with a readable configuration runs "
+                "for it. Start it. If this server has left Patroni, set pg_local_cache_service_manager."
+            )
+        return found
 
-    def expected(self, build: str | None, settings: Mapping[str, str]) -> Setup:
+    def is_standby(self) -> bool:
+        with self.cluster_session() as session:
+            return replication.is_standby(session)
+
+    def takes_writes(self) -> bool:
+        """Waits out an election, so that one member of a Patroni cluster says yes."""
+        member = self.patroni if self.is_standby() else None
+
+        def is_decided(member: Patroni) -> bool:
+            view = member.api.cluster()
+            leads_standbys = view.leader is not None and view.leader.role == "standby_leader"
+            return leads_standbys or view.is_led_by_another(member.name) or not self.is_standby()
+
+        if member and not wait_until(lambda: is_decided(member), ELECTION_SECONDS, interval=0.5):
+            raise Failure(f"The Patroni cluster {member.scope} has no leader. Run again when it has one.")
+        return not self.is_standby()
+
+    def configuration(self) -> Configuration:
+        return self.configuration_at(self.layout.config_file)
+
+    def configuration_at(self, config_file: Path) -> Configuration:
+        files, member = Configuration.read(config_file, self.data_dir), self.patroni
+        if member is None:
+            return files
+        return DcsConfiguration.over(
+            files, member.api.dynamic_configuration(), member.parameters, member.source
+        )
+
+    def expected(self, build: str | None, settings: Mapping[str, str], has_cron: bool = False) -> Setup:
         command_line = self.postmaster().launch().settings
-        return Setup(build, expected_settings(self.configuration(), command_line, settings))
+        return Setup(build, expected_settings(self.configuration(), command_line, settings), has_cron)
 
     def remember(self, restart: dict[str, Any] | None = None) -> State:
         interrupted = self.interrupted_restart()
@@ -155,6 +196,7 @@ class Server:
                 PREFIX,
                 SLOTS,
             )
+            libraries = session.value(f"SHOW {preload.SETTING}")
         return Setup(
             next((row.setting for row in rows if row.name == "build_id"), None),
             {
@@ -162,4 +204,5 @@ class Server:
                 for row in rows
                 if row.name in MANAGED and (only_from is None or row.sourcefile == str(only_from))
             },
+            preload.loads(libraries, preload.CRON),
         )

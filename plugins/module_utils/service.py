@@ -1,4 +1,4 @@
-"""Whatever owns the postmaster: systemd, or nothing at all when pg_ctl started it."""
+"""Whatever owns the postmaster, Patroni aside: systemd, or nothing at all when pg_ctl started it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from .conffile import Configuration
 from .errors import Failure
 from .memory import CGROUP_ROOT
 from .postmaster import Launch, Postmaster
@@ -41,6 +40,12 @@ class Service(Protocol):
 def _unit_properties(unit: str, *names: str) -> dict[str, str]:
     lines = run(["systemctl", "show", f"--property={','.join(names)}", "--", unit]).splitlines()
     return {**dict.fromkeys(names, ""), **dict(line.split("=", 1) for line in lines if "=" in line)}
+
+
+def journal_since(unit: str, moment: float) -> str:
+    with suppress(Failure):
+        return run(["journalctl", f"--unit={unit}", f"--since=@{int(moment)}", "--output=cat"])
+    return ""
 
 
 class SystemdService:
@@ -75,9 +80,7 @@ class SystemdService:
         return not _unit_properties(self.unit, "Job")["Job"]
 
     def log_since(self, moment: float) -> str:
-        with suppress(Failure):
-            return run(["journalctl", f"--unit={self.unit}", f"--since=@{int(moment)}", "--output=cat"])
-        return ""
+        return journal_since(self.unit, moment)
 
 
 class DirectService:
@@ -139,8 +142,11 @@ class Manager:
 
     unit: str | None = None
     obstacle: str | None = None
+    is_patroni: bool = False
 
     def __str__(self) -> str:
+        if self.is_patroni:
+            return "Patroni"
         return f"systemd ({self.unit})" if self.unit else "pg_ctl"
 
 
@@ -151,6 +157,11 @@ def _enclosing_units(postmaster: Postmaster) -> dict[str, dict[str, str]]:
     parts = {part for path in postmaster.cgroups().values() for part in path.split("/")}
     names = sorted(part for part in parts if part.endswith(".service"))
     return {name: _unit_properties(name, "MainPID", "ExecStart", "Names") for name in names}
+
+
+def under_patroni(postmaster: Postmaster) -> Manager:
+    """Patroni's unit is never restarted. It is of interest for its journal alone."""
+    return Manager(next(iter(_enclosing_units(postmaster)), None), is_patroni=True)
 
 
 def _owning_unit(postmaster: Postmaster, named: str | None) -> str | None:
@@ -208,8 +219,3 @@ def discover(postmaster: Postmaster, choice: str, named_unit: str | None) -> Man
     except Failure as error:
         return Manager(obstacle=f"{error} Or set pg_local_cache_restart to false, and restart it yourself.")
     return Manager()
-
-
-def is_patroni_member(data_dir: Path, configuration: Configuration) -> bool:
-    heading = configuration.texts.get(configuration.main_file, "")[:200]
-    return "overwritten by Patroni" in heading or (data_dir / "patroni.dynamic.json").exists()

@@ -11,6 +11,7 @@ from .errors import suggestion
 PREFIX = "pg_local_cache."
 # The one setting of PostgreSQL's own that our file may hold.
 SLOTS = "max_worker_processes"
+LEADER_RESTARTS = ("switchover", "switchover_and_back", "in_place")
 # Relative, so it is in the data directory, and the settings are the same on every host.
 TOKEN_FILE = "pg_local_cache_resp.token"
 
@@ -108,12 +109,29 @@ def problems(values: Mapping[str, str]) -> list[str]:
     return found
 
 
+def cron_settings(database: str) -> dict[str, str]:
+    """For a pg_cron that we bring. Workers need no login, so jobs run on whichever member leads."""
+    return {"cron.database_name": database, "cron.use_background_workers": "on"}
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the configuration is to hold. Without settings, the cache is taken out."""
+
+    settings: Mapping[str, str] | None
+    # The value that we must give max_worker_processes, if any.
+    slots: str | None = None
+    # Whether to preload pg_cron. None leaves it as it is.
+    cron: bool | None = None
+
+
 @dataclass(frozen=True)
 class Setup:
     """The cache as a server runs it, or would after a restart. Without a build it is not loaded."""
 
     build: str | None = None
     settings: dict[str, str] = field(default_factory=dict)
+    has_cron: bool = False
 
     def text(self, name: str) -> str:
         return self.settings.get(name, MANAGED[name].default)
@@ -139,10 +157,11 @@ class Setup:
     def restart_reasons(self, wanted: Setup) -> list[str]:
         if wanted.build is None:
             return ["unload the library"] if self.build else []
+        cron = ["load pg_cron"] if wanted.has_cron and not self.has_cron else []
         if self.build is None:
-            return [f"load build {wanted.build}"]
+            return [f"load build {wanted.build}", *cron]
         upgrade = [f"replace build {self.build} with {wanted.build}"] if self.build != wanted.build else []
-        return upgrade + [f"change {change}" for change in self._changes(wanted, reloadable=False)]
+        return upgrade + cron + [f"change {change}" for change in self._changes(wanted, reloadable=False)]
 
     def reload_reasons(self, wanted: Setup) -> list[str]:
         return [f"change {change}" for change in self._changes(wanted, reloadable=True)]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from . import configure, extension
+from . import extension, staging
 from .errors import Failure, listing
 from .installation import foreign_build_problem
 from .server import Server
+from .settings import Target
 from .system import wait_until
 
 # How long a standby may take to replay its primary's DROP EXTENSION.
@@ -13,7 +14,7 @@ REPLAY_SECONDS = 10
 
 
 def _require_unused(server: Server) -> None:
-    if server.running().build or configure.edits_to_remove(server.configuration()):
+    if server.running().build or staging.change_for(server.configuration(), Target(None)).places:
         raise Failure("The server still loads the library, or would at its next start. Run rollback.yml.")
     if not wait_until(lambda: not extension.everywhere(server), REPLAY_SECONDS, interval=0.5):
         databases = listing(each.database for each in extension.everywhere(server))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .errors import listing
 from .settings import SLOTS, Setup
 
 DEFAULT, MOST = Setup().number(SLOTS), 262143
@@ -30,20 +29,24 @@ class Slots:
     is_replicated: bool = False
     # The place of an assignment that beats our file.
     overridden: str | None = None
+    # Patroni's value, once we have raised it. Another member may run with it already.
+    floor: int = 0
 
     def value_for(self, settings: Mapping[str, str] | None) -> str | None:
         """What we must assign, if anything. Without settings, what has to outlast a rollback."""
         workers = Setup(settings=dict(settings or {})).workers
         # A hot standby does not start with less than its primary has, and any member may become one.
         may_lower = not self.is_replicated and (settings is None or workers < self.running_workers)
-        value = max(self.base + workers, self.running if self.running_is_ours and not may_lower else 0)
+        value = max(
+            self.base + workers, self.floor, self.running if self.running_is_ours and not may_lower else 0
+        )
         return str(value) if value > self.base and not self.overridden else None
 
     def added_to(self, settings: Mapping[str, str]) -> dict[str, str]:
         value = self.value_for(settings)
         return {**settings, SLOTS: value} if value else dict(settings)
 
-    def problems(self, settings: Mapping[str, str], unready_standbys: list[str]) -> list[str]:
+    def problems(self, settings: Mapping[str, str]) -> list[str]:
         workers, value = Setup(settings=dict(settings)).workers, int(self.value_for(settings) or 0)
         if self.overridden and workers and (workers > self.running_workers or workers > self.base):
             return [
@@ -52,10 +55,4 @@ class Slots:
             ]
         if value > MOST:
             return [f"The RESP workers would take {SLOTS} to {value}, past its limit of {MOST}. Lower it."]
-        if value > self.running and unready_standbys:
-            return [
-                f"{SLOTS} would rise to {value}, and a standby with less stops replaying "
-                f"({listing(unready_standbys)}). Roll out to every standby first, then set "
-                "pg_local_cache_allow_standbys."
-            ]
         return []

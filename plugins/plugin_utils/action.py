@@ -9,8 +9,10 @@ import re
 import secrets
 import socket
 from abc import abstractmethod
+from pathlib import Path
 from typing import Any
 
+from ansible import constants
 from ansible.plugins.action import ActionBase
 
 from ..module_utils.errors import Failure
@@ -40,6 +42,13 @@ class Action(ActionBase):
         self._transfer_data(path, content)
         self._fixup_perms2((directory, path), execute=False)  # type: ignore[no-untyped-call]
         return path
+
+
+def run_directory() -> Path:
+    """On the controller. It is private to this run, and goes with it."""
+    directory = Path(vars(constants)["DEFAULT_LOCAL_TMP"], "pg_local_cache")
+    directory.mkdir(exist_ok=True)
+    return directory
 
 
 def new_run_name() -> str:

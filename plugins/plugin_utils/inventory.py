@@ -33,6 +33,7 @@ _BOUNDS = {
     "pgbouncer_port": (1, 65535),
     "resp_port": (1, 65535),
     "table_lock_timeout_ms": (1, 3600000),
+    "batch_size": (1, 100000),
     "start_timeout_seconds": (1, 604800),
     "pgbouncer_timeout_seconds": (1, 3600),
 }
@@ -117,6 +118,12 @@ def read(variables: Mapping[str, object]) -> dict[str, Any]:
                 resp_token.checked(None if token is None else str(token))
             elif not name.endswith("password"):
                 values[name] = _value(name, variables.get(variable), option)
+            if (
+                name == "patroni_url"
+                and values[name]
+                and not re.fullmatch(r"https?://[^/@\s]+/?", values[name])
+            ):
+                raise Failure(f"{variable} must look like https://host:8008, with no login and no path.")
             if name == "tables":
                 table_list.parse(values[name])
         except Failure as error:

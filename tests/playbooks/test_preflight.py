@@ -171,10 +171,11 @@ def test_a_pg_local_cache_that_is_not_ours(host):
     assert host.snapshot() == before
 
 
-def test_a_patroni_member(host):
+def test_a_patroni_member_whose_patroni_is_not_running(host):
     (host.cluster.data_dir / "patroni.dynamic.json").write_text("{}")
     for goal in ("rollout", "tables", "rollback"):
-        assert "This server is a Patroni member" in host.plan_refusal(goal=goal)
+        assert "no Patroni with a readable configuration runs" in host.plan_refusal(goal=goal)
+    assert "restart" in host.plan(server={"service_manager": "pg_ctl"})["steps"]
 
 
 def test_a_supervised_server_is_not_restarted(host):

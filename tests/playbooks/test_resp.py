@@ -158,7 +158,11 @@ def test_worker_slots_rise_on_standbys_first_and_never_fall(cached_host, new_hos
     primary, on = cached_host, {"port": port, "workers": 2}
     standby = new_host(primary=primary)
     eventually(lambda: primary.sql("SELECT count(*) FROM pg_stat_replication WHERE state = 'streaming'"))
-    assert "max_worker_processes would rise to 10" in primary.plan_refusal(settings=on)
+    both = primary.controller(others=[standby], resp_port=port, resp_workers=2)
+    both.inventory.write_text(
+        both.inventory.read_text().replace("db0:", "db0:\n      pg_local_cache_resp_enabled: true")
+    )
+    assert both.attempt("rollout.yml").says("max_worker_processes at 10, and its standby db1 at 8")
 
     assert "It is a standby" in converge(standby, **on)
     assert (roles(standby), token_file(standby).exists()) == ([], True)

@@ -58,12 +58,13 @@ def test_files_stay_for_a_cluster_that_was_set_up_by_hand(cached_host, new_host)
 
 def test_a_primary_with_a_standby_is_refused_until_the_operator_allows_it(host, new_host):
     host.sql("SELECT pg_create_physical_replication_slot('away')")
-    assert "the idle slot away" in host.plan_refusal(tables=["items"])
-    host.sql("SELECT pg_drop_replication_slot('away')")
     new_host(primary=host)
     eventually(lambda: host.sql("SELECT count(*) FROM pg_stat_replication"))
-    assert "would fail writes once promoted" in host.plan_refusal(tables=["items"])
-    assert "tables" in host.plan(tables=["items"], allow_standbys=True)["steps"]
+    outcome = host.controller().attempt("rollout.yml")
+    assert outcome.says("not in the play (walreceiver at a local socket, the idle slot away)")
+    assert host.installed_files == []
+    host.controller(allow_standbys=True).run("rollout.yml")
+    assert host.attached == ["items"]
 
 
 def test_a_standby_accepts_writes_after_promotion_at_every_stage(host, new_host):
@@ -71,21 +72,22 @@ def test_a_standby_accepts_writes_after_promotion_at_every_stage(host, new_host)
     assert standby.controller().run("rollout.yml").says("It is a standby")
     host.roll_out()
     eventually(lambda: standby.sql("SELECT count(*) FROM pg_trigger"))
-    assert "Roll back its primary first" in standby.plan_refusal(goal="rollback")
+    assert standby.controller().attempt("rollback.yml").says("Roll back its primary first")
 
-    # Even with consent, the library outlasts the triggers.
-    outcome = standby.controller(allow_standbys=True).attempt("rollback.yml")
-    assert outcome.says("The library stays")
+    # Even where the modules are called directly, the library outlasts the triggers.
+    standby.module("config", state="absent")
+    standby.module("restart")
+    assert "The library stays" in standby.refusal("install", state="absent")
     standby.cluster.pg_ctl("promote")
     assert standby.sql("UPDATE items SET v = 'new' WHERE id = 1 RETURNING v") == "new"
 
 
 def test_a_primary_and_its_standby_roll_out_and_back_in_one_run(host, new_host):
     standby = new_host(primary=host)
-    controller = host.controller(others=[standby], allow_standbys=True)
-    controller.run("rollout.yml")
+    controller = host.controller(others=[standby])
+    assert controller.run("rollout.yml").says("in this order: db1, db0")
     assert standby.running_build == host.running_build == host.builds.current.id
-    controller.run("rollback.yml")
+    assert controller.run("rollback.yml").says("in this order: db0, db1")
     assert (standby.running_build, standby.installed_files) == (None, [])
     standby.cluster.pg_ctl("promote")
     assert standby.sql("UPDATE items SET v = 'new' WHERE id = 1 RETURNING v") == "new"

@@ -16,6 +16,7 @@ from plugins.module_utils.memory import Memory, Pool
 from plugins.module_utils.observe import Database, Observed
 from plugins.module_utils.pending import Pending
 from plugins.module_utils.plan import Declared, plan_rollback, plan_rollout, plan_tables
+from plugins.module_utils.replication import Replication, Standby
 from plugins.module_utils.resp import Resp
 from plugins.module_utils.resp_role import Role
 from plugins.module_utils.server import Layout
@@ -29,6 +30,7 @@ ITEMS, ORDERS = TableName("public", "items"), TableName("public", "orders")
 CANDIDATES = {ITEMS: Candidate(), ORDERS: Candidate()}
 DEFAULTS = {name: setting.default for name, setting in SETTINGS.items()}
 DECLARED = Declared("app", "new", {"database": "app"}, {ITEMS: Options()})
+STANDBY = Replication(as_standby=Standby())
 SETTING_VALUES = st.fixed_dictionaries(
     {"database": st.just("app")},
     optional={
@@ -46,9 +48,8 @@ def untouched(configuration_of):
         platform=Platform("debian12-x86_64", has_apt=True),
         layout=Layout(15, *[Path("/pg")] * 4),
         manager=Manager(),
-        is_patroni_member=False,
-        is_standby=False,
-        standbys=[],
+        replication=Replication(),
+        patroni=None,
         memory=Memory([Pool("the host", 4096, 1000)], shared_buffers=128),
         installed=Installed([], None, None),
         other_users=[],
@@ -138,10 +139,11 @@ def test_what_only_a_restart_would_trip_over_does_not_block_the_kill_switch(roll
         pending=Pending(errors=["pg_hba.conf"], on_restart=["shared_buffers"], on_reload=["work_mem"]),
         manager=Manager(obstacle="Supervised."),
         memory=Memory([Pool("the host", 100, 0)], 128),
-        standbys=["replica"],
+        replication=Replication(standbys=[Standby("replica")]),
     )
     plan = plan_rollout(observed, replace(DECLARED, settings={"database": "app", "enabled": "off"}))
     assert (list(plan.steps), plan.refusals) == (["configure"], [])
+    assert not plan.outruns_standbys
     assert plan.notes == [
         "The reload also applies others' changes to work_mem.",
         "The server would not start again until this is corrected: pg_hba.conf.",
@@ -152,7 +154,6 @@ def test_what_only_a_restart_would_trip_over_does_not_block_the_kill_switch(roll
     ("changes", "words", "consent"),
     [
         ({"pending": Pending(on_reload=["work_mem"])}, "work_mem", {"allow_pending_changes": True}),
-        ({"standbys": ["replica"]}, "replica", {"allow_standbys": True}),
         ({"memory": Memory([Pool("the host", 4096, 383)], 128)}, "383 MiB", {"allow_low_memory": True}),
         ({"manager": Manager(obstacle="Supervised.")}, "Supervised", {"restart": False}),
     ],
@@ -186,12 +187,31 @@ def test_traces_of_another_pg_local_cache(untouched, changes):
 
 
 def test_a_standby_gets_no_ddl(untouched, rolled_out):
-    assert list(plan_rollout(replace(untouched, is_standby=True), DECLARED).steps) == [
+    assert list(plan_rollout(replace(untouched, replication=STANDBY), DECLARED).steps) == [
         "install",
         "configure",
         "restart",
     ]
-    assert "extension" not in plan_rollback(rolled_out(is_standby=True), DECLARED).steps
+    assert "extension" not in plan_rollback(rolled_out(replication=STANDBY), DECLARED).steps
+
+
+def test_what_standbys_have_to_be_ready_for(untouched, rolled_out):
+    assert plan_rollout(untouched, DECLARED).outruns_standbys
+    assert plan_rollout(rolled_out(), replace(DECLARED, build="newer")).outruns_standbys
+    assert plan_tables(rolled_out(), replace(DECLARED, tables={ORDERS: Options()})).outruns_standbys
+    more_workers = plan_rollout(rolled_out(), WITH_RESP)
+    assert (more_workers.outruns_standbys, more_workers.slots) == (True, 12)
+    assert plan_rollout(rolled_out(), replace(WITH_RESP, restart=False)).slots == 8
+    assert not plan_tables(rolled_out(), replace(DECLARED, tables={ITEMS: None})).outruns_standbys
+
+
+def test_commits_that_would_wait_are_announced(untouched):
+    def notes(confirmations):
+        links = Replication(standbys=[Standby("a", is_synchronous=True)] * 2, confirmations=confirmations)
+        return " ".join(plan_rollout(replace(untouched, replication=links), DECLARED).notes)
+
+    assert "Commits WAIT" in notes(2)
+    assert not notes(1)
 
 
 def test_two_tables_cannot_share_a_namespace(rolled_out):
@@ -256,7 +276,6 @@ def test_resp_is_prepared_before_the_restart_and_cleaned_up_after_it(rolled_out,
         ({"resp": Resp(port_obstacle="Address already in use")}, "Free the port"),
         ({"slots": Slots(overridden="on the command line")}, "Move it to postgresql.conf"),
         ({"slots": Slots(base=262140)}, "past its limit"),
-        ({"standbys": ["replica"]}, "pg_local_cache_allow_standbys"),
     ],
 )
 def test_resp_refusals(rolled_out, changes, words):

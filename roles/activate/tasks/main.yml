@@ -5,4 +5,5 @@
     state: "{{ activate_state }}"
     lock_timeout_ms: "{{ preflight_declared.variables.table_lock_timeout_ms }}"
     retry_seconds: "{{ preflight_declared.variables.table_retry_seconds }}"
-  when: "'extension' in preflight_plan.steps"
+  register: activate_result
+  when: "'extension' in preflight_steps"

@@ -4,4 +4,5 @@
     server: "{{ preflight_declared.server }}"
     settings: "{{ preflight_declared.variables.settings }}"
     state: "{{ configure_state }}"
-  when: "'configure' in preflight_plan.steps"
+  register: configure_result
+  when: "'configure' in preflight_steps"

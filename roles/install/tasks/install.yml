@@ -34,3 +34,4 @@
     server: "{{ preflight_declared.server }}"
     artifact: "{{ install_build.artifact }}"
     settings: "{{ preflight_declared.variables.settings }}"
+  register: install_result

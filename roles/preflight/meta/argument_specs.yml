@@ -68,7 +68,7 @@ argument_specs:
         no_log: true
         description: >-
           What clients authenticate with: 16 to 1,024 ASCII characters without spaces. A change needs no restart.
-          By default each host keeps the token it has, or generates one.
+          By default each cluster keeps the token it has, or generates one.
       pg_local_cache_resp_role:
         type: str
         description: The role that the workers run as. It is created if it does not exist.
@@ -126,9 +126,8 @@ argument_specs:
         type: bool
         default: false
         description: >-
-          Attach tables, or raise C(max_worker_processes), on a primary that has physical standbys.
-          Set it once every standby has been rolled out to.
-          It also lets a rollback start on a standby that still has the extension.
+          Go on although a primary has physical standbys that are not in the play. It is your word that they
+          have been rolled out to.
       pg_local_cache_allow_low_memory:
         type: bool
         default: false
@@ -178,7 +177,7 @@ argument_specs:
         type: str
         default: auto
         choices: [auto, systemd, pg_ctl]
-        description: What restarts the server.
+        description: What restarts a server that Patroni does not manage.
       pg_local_cache_systemd_unit:
         type: str
         description: The server's unit. By default the unit whose main process is the postmaster.

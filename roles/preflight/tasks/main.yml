@@ -1,5 +1,5 @@
 ---
-# Later roles work from preflight_declared and preflight_plan.
+# Later roles work from preflight_declared, preflight_plan and preflight_steps.
 - name: Read the inventory
   pg_local_cache.lifecycle.declaration:
   register: preflight_declared
@@ -44,10 +44,23 @@
     install_packages: "{{ preflight_declared.variables.install_packages }}"
     restart: "{{ preflight_declared.variables.restart }}"
     allow_pending_changes: "{{ preflight_declared.variables.allow_pending_changes }}"
-    allow_standbys: "{{ preflight_declared.variables.allow_standbys }}"
+    leader_restart: "{{ preflight_declared.variables.patroni_leader_restart }}"
     allow_low_memory: "{{ preflight_declared.variables.allow_low_memory }}"
   register: preflight_plan
 
+- name: Judge each cluster as a whole
+  pg_local_cache.lifecycle.fleet:
+    step: judge
+    goal: "{{ preflight_goal }}"
+  run_once: true # noqa: run-once[task]
+  register: preflight_fleet
+
+- name: Refuse a cluster that is not ready
+  ansible.builtin.fail:
+    msg: "{{ preflight_fleet.refusals[inventory_hostname] }}"
+  when: inventory_hostname in preflight_fleet.refusals
+  register: preflight_refusal
+
 - name: Show the plan
   ansible.builtin.debug:
-    msg: "{{ preflight_plan.description }}"
+    msg: "{{ preflight_plan.description + preflight_fleet.notes.get(inventory_hostname, []) }}"

@@ -4,4 +4,4 @@
     server: "{{ preflight_declared.server }}"
     settings: "{{ resp_settings }}"
     state: absent
-  when: "'resp_cleanup' in preflight_plan.steps"
+  when: "'resp_cleanup' in preflight_steps"

@@ -7,6 +7,9 @@
     drain_timeout_seconds: "{{ preflight_declared.variables.drain_timeout_seconds }}"
     interrupt_transactions: "{{ preflight_declared.variables.interrupt_transactions }}"
     start_timeout_seconds: "{{ preflight_declared.variables.start_timeout_seconds }}"
+    leader_restart: "{{ preflight_declared.variables.patroni_leader_restart }}"
+    members_restarted: "{{ restart_order.restarted }}"
+    members_waiting: "{{ restart_order.waiting }}"
     pgbouncer:
       port: "{{ preflight_declared.variables.pgbouncer_port }}"
       host: "{{ preflight_declared.variables.pgbouncer_host }}"
@@ -14,7 +17,6 @@
       password: "{{ pg_local_cache_pgbouncer_password | default(omit) }}"
       databases: "{{ preflight_declared.variables.pgbouncer_databases }}"
       timeout_seconds: "{{ preflight_declared.variables.pgbouncer_timeout_seconds }}"
-  # A primary and its standby are never down together.
-  throttle: 1
+  throttle: "{{ restart_throttle }}"
   register: restart_result
-  when: restart_only_finish or 'restart' in preflight_plan.steps
+  when: restart_only_finish or 'restart' in preflight_steps

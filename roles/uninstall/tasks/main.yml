@@ -4,9 +4,9 @@
     server: "{{ preflight_declared.server }}"
     state: absent
   register: uninstall_result
-  when: "'uninstall' in preflight_plan.steps"
+  when: "'uninstall' in preflight_steps"
 
 - name: Summary
   ansible.builtin.debug:
     msg: "{{ restart_result.summary | default([]) + uninstall_result.summary | default(preflight_plan.notes) }}"
-  when: preflight_plan.steps | length > 0
+  when: preflight_steps | length > 0

@@ -1,0 +1,74 @@
+"""Writing our configuration where this server takes it from: its files, or Patroni's DCS."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from . import configure, dcs
+from .conffile import Configuration
+from .errors import Failure
+from .patroni import APPLIED_FILE, Patroni
+from .server import Server
+from .settings import Target
+from .system import wait_until
+
+DCS_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Change:
+    places: list[str] = field(default_factory=list)
+    diff: list[dict[str, str]] = field(default_factory=list)
+
+
+def change_for(configuration: Configuration, target: Target) -> Change:
+    if isinstance(configuration, dcs.DcsConfiguration):
+        patch = dcs.patch_for(configuration, target)
+        return Change([str(dcs.DCS)], patch.diff()) if patch else Change()
+    edits = configure.edits_for(configuration, target.settings, target.slots, target.cron)
+    return Change([str(path) for path in edits], configure.diff(configuration, edits))
+
+
+def await_patroni(server: Server, patroni: Patroni) -> None:
+    """Until this member would start PostgreSQL with the parameters that the DCS has now."""
+
+    def has_applied() -> bool:
+        patroni.api.touch()
+        with suppress(FileNotFoundError):
+            applied = json.loads((server.data_dir / APPLIED_FILE).read_text())
+            return dcs.parameters_of(applied) == dcs.parameters_of(patroni.api.dynamic_configuration())
+        return False
+
+    if not wait_until(has_applied, DCS_SECONDS, interval=0.25):
+        raise Failure(f"Patroni has not applied its DCS's configuration after {DCS_SECONDS} s. See its log.")
+
+
+def write(
+    server: Server, target: Target, read: Callable[[], Configuration], is_undoing: bool = False
+) -> None:
+    """Reads at the last moment, so that others' changes are not written over.
+
+    Only in undoing a change that no member has come to run may max_worker_processes fall in the DCS.
+    """
+    patroni = server.patroni
+    if patroni is None:
+        configuration = read()
+        configure.write(
+            configuration, configure.edits_for(configuration, target.settings, target.slots, target.cron)
+        )
+        return
+
+    def is_written() -> bool:
+        configuration = read()
+        assert isinstance(configuration, dcs.DcsConfiguration)
+        patch = dcs.patch_for(configuration, target, may_lower_slots=is_undoing)
+        if patch:
+            patroni.api.patch(patch.body())
+        return patch is None
+
+    if not wait_until(is_written, DCS_SECONDS, interval=0.25):
+        raise Failure(f"Something else keeps changing {dcs.DCS}. Stop it, and run again.")
+    await_patroni(server, patroni)

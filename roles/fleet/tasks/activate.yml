@@ -1,0 +1,13 @@
+---
+- name: Activate
+  ansible.builtin.import_role:
+    name: pg_local_cache.lifecycle.activate
+
+- name: Tables
+  ansible.builtin.import_role:
+    name: pg_local_cache.lifecycle.tables
+
+- name: Clean up after RESP
+  ansible.builtin.import_role:
+    name: pg_local_cache.lifecycle.resp
+    tasks_from: cleanup.yml

@@ -1,0 +1,11 @@
+---
+# Whatever restarts this server next must not load a build that has failed elsewhere.
+- name: Put back the build that the server runs
+  pg_local_cache.lifecycle.install:
+    server: "{{ preflight_declared.server }}"
+    state: running
+  when: "'restart' in preflight_steps"
+
+- name: Stop
+  ansible.builtin.fail:
+    msg: Stopped, because {{ fleet_round.orders[inventory_hostname].reason }}. Put that right, and run again.
