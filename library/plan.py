@@ -87,24 +87,23 @@ goal:
 member:
   description: What M(pg_local_cache.lifecycle.fleet) needs to judge this server's cluster.
   type: dict
-  returned: unless the plan is partial, with a refusal too
+  returned: also with a refusal too
 token_file:
   description: Where the RESP token is, or would be.
   type: str
-  returned: unless the plan is partial
+  returned: success
 target:
   description: The C(major), C(platform) and C(pg_config) to build for.
   type: dict
-  returned: unless the plan is partial
+  returned: success
 """
 
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from ..module_utils import configure, pending, resp_token, table_list
-from ..module_utils.artifact import LIBRARY_FILE
 from ..module_utils.compiler import Toolchain
-from ..module_utils.database import HAS_PSYCOPG
+from ..module_utils.database import HAS_PSYCOPG, NO_PSYCOPG
 from ..module_utils.errors import problems_text
 from ..module_utils.membership import Member
 from ..module_utils.module import (
@@ -119,7 +118,7 @@ from ..module_utils.module import (
     settings_of,
 )
 from ..module_utils.observe import observe
-from ..module_utils.plan import PLANNERS, Declared, Plan, partial_plan
+from ..module_utils.plan import PLANNERS, Declared, Plan
 from ..module_utils.server import Server
 
 SWITCHES = {
@@ -163,16 +162,17 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
         leader_restart=parameters["leader_restart"],
         **{name: parameters[name] for name in SWITCHES},
     )
-    if check_mode and not HAS_PSYCOPG:
-        return result_of(
-            partial_plan(goal, server.postmaster().has_loaded(LIBRARY_FILE), declared), check_mode
-        )
+    server.endpoint = server.endpoint.for_reading()
     token = resp_token.checked(parameters["token"])
     observed = observe(server, declared.tables, goal == "rollback", declared.settings, token)
     pg_config = Path(parameters["pg_config"] or observed.layout.bindir / "pg_config")
     if goal == "rollout" and parameters["compiles_here"]:
         observed = replace(observed, tools=Toolchain(pg_config, observed.layout.major).inspect())
     plan = PLANNERS[goal](observed, declared)
+    if not HAS_PSYCOPG:
+        if not (declared.install_packages and observed.platform.has_apt):
+            plan.refusals.append(NO_PSYCOPG)
+        plan.notes.append("The run first installs python3-psycopg.")
     token_file = resp_token.TokenFile(server.data_dir)
     member = Member(
         observed.replication,

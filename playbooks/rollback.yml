@@ -16,6 +16,12 @@
           vars:
             preflight_goal: rollback
 
+        - name: Remove monitoring
+          ansible.builtin.import_role:
+            name: pg_local_cache.lifecycle.monitoring
+            tasks_from: remove.yml
+            rolespec_validate: false
+
         - name: Carry out the plan
           ansible.builtin.import_role:
             name: pg_local_cache.lifecycle.fleet

@@ -22,6 +22,12 @@
             rolespec_validate: false
           when: not ansible_check_mode
 
+        - name: Monitor
+          ansible.builtin.include_role:
+            name: pg_local_cache.lifecycle.monitoring
+            rolespec_validate: false
+          when: preflight_declared.variables.monitoring
+
       always:
         - name: Release
           ansible.builtin.import_role:

@@ -10,7 +10,6 @@ from typing import Any
 
 from ..module_utils.errors import Failure, listing, problems_text
 from ..module_utils.membership import Member
-from ..module_utils.replication import Replication
 from ..plugin_utils import fleet, run_report, terminal
 from ..plugin_utils.action import Action, Result, run_directory
 from ..plugin_utils.fleet import Cluster, Host
@@ -31,12 +30,12 @@ class Progress:
 def _host(name: str, hostvars: Any, is_alive: bool) -> Host | None:
     registered = hostvars.raw_get(name)
     plan, declared = registered.get("preflight_plan", {}), registered.get("preflight_declared", {})
-    if not (plan.get("member") or is_alive):
+    if "member" not in plan:
         return None
     token = str(hostvars[name].get("pg_local_cache_resp_token") or "").strip()
     return Host(
         name,
-        Member.load(plan["member"]) if plan.get("member") else Member(Replication(system_id=name)),
+        Member.load(plan["member"]),
         {**declared["variables"], "source_dir": declared["build"], "resp_token": token and hash(token)},
         steps=list(plan.get("steps", [])),
         leaves_restart_pending=bool(plan.get("pending_restart")),
@@ -79,12 +78,10 @@ class ActionModule(Action):
     def _judge(self, goal: str, everyone: list[str], failed: set[str], hostvars: Any) -> Result:
         hosts = [host for name in everyone if (host := _host(name, hostvars, name not in failed))]
         clusters = fleet.clusters_of(hosts)
-        # In check mode, a host without psycopg cannot say which cluster it belongs to.
-        is_complete = all(host.member.replication.system_id != host.name for host in hosts)
         refusals: dict[str, str] = {}
         accepted: list[Cluster] = []
         for cluster in clusters:
-            if is_complete and (problems := fleet.refusals(cluster, goal)):
+            if problems := fleet.refusals(cluster, goal):
                 refusals.update({host.name: problems_text(problems) for host in cluster.hosts})
             else:
                 accepted.append(cluster)

@@ -100,12 +100,11 @@ def _changes_on_command_line(row: Any, configuration: Configuration, launch: Lau
 def observe(
     session: Session, postmaster: Postmaster, configuration: Configuration, brings_cron: bool = False
 ) -> Pending:
-    # Reading the files makes this session work out pending_restart, even if nobody has reloaded.
-    session.rows("SELECT count(*) FROM pg_file_settings")
+    # Reading the files first makes this session work out pending_restart, even if nobody has reloaded.
     rows = session.rows(
         """SELECT lower(name) AS name, setting, current_setting(name) AS shown, context, source,
                   sourcefile, reset_val, pending_restart
-             FROM pg_settings ORDER BY 1"""
+             FROM pg_settings WHERE (SELECT count(*) FROM pg_file_settings) >= 0 ORDER BY 1"""
     )
     flagged = {row.name for row in rows if row.pending_restart}
     errors = _file_errors(session, flagged, configuration.settings_file)

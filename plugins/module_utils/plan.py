@@ -33,7 +33,6 @@ class Plan:
     steps: dict[str, list[str]] = field(default_factory=dict)
     diff: list[dict[str, str]] = field(default_factory=list)
     pending_restart: list[str] = field(default_factory=list)
-    is_partial: bool = False
     # See membership.Member.
     slots: int = 0
     outruns_standbys: bool = False
@@ -48,7 +47,7 @@ class Plan:
     def describe(self) -> list[str]:
         sentences = (sentence for step in self.steps.values() for sentence in step)
         lines = [sentence[0].upper() + sentence[1:] + "." for sentence in sentences]
-        if lines and not ("restart" in self.steps or self.pending_restart or self.is_partial):
+        if lines and not ("restart" in self.steps or self.pending_restart):
             lines.append("No restart is needed.")
         return (lines or ["Nothing to change."]) + self.notes
 
@@ -240,24 +239,6 @@ def plan_rollback(observed: Observed, declared: Declared) -> Plan:
     # Each earlier step writes the state file, if it is not there already.
     if observed.has_state or plan.steps:
         plan.add("uninstall", "delete the rollout's record of this cluster")
-    return plan
-
-
-def partial_plan(goal: str, is_loaded: bool, declared: Declared) -> Plan:
-    """For check mode on a host without psycopg, where only the operating system can be asked."""
-    plan = Plan(is_partial=True)
-    plan.notes.append(
-        "This plan is partial: without psycopg 3 on the host, settings and tables cannot be read."
-    )
-    plan.add(
-        "install", "install psycopg 3" if declared.install_packages else "wait for you to install psycopg 3"
-    )
-    if goal != "tables" and is_loaded == (goal == "rollback"):
-        reason = "unload the library" if is_loaded else "load the library"
-        plan.add(
-            "restart",
-            f"{'RESTART the server' if declared.restart else 'leave a restart pending'}, to {reason}",
-        )
     return plan
 
 

@@ -137,10 +137,6 @@ class Postmaster:
         with self.account.assumed():
             return os.readlink(self.proc / "exe").endswith(" (deleted)")
 
-    def has_loaded(self, library: str) -> bool:
-        with self.account.assumed():
-            return f"/{library}".encode() in (self.proc / "maps").read_bytes()
-
     def cgroups(self) -> dict[str, str]:
         """Paths by controller; the unified hierarchy's is under the empty name."""
         lines = (line.split(":", 2) for line in (self.proc / "cgroup").read_text().splitlines())

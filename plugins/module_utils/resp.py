@@ -70,11 +70,15 @@ class Resp:
         )
 
 
-def budget_problems(setup: Setup) -> list[str]:
+def buffers_mib(setup: Setup) -> int:
     if not (workers := setup.workers):
-        return []
+        return 0
     clients = min(setup.number("max_clients"), workers * setup.number("max_clients_per_worker"))
-    buffers = math.ceil(workers * (WORKER_MIB + math.ceil(clients / workers) * CLIENT_SLOT_MIB))
+    return math.ceil(workers * (WORKER_MIB + math.ceil(clients / workers) * CLIENT_SLOT_MIB))
+
+
+def budget_problems(setup: Setup) -> list[str]:
+    buffers = buffers_mib(setup)
     if buffers < (budget := setup.number("memory_budget_mb")):
         return []
     return [

@@ -33,6 +33,8 @@ _BOUNDS = {
     "pgbouncer_port": (1, 65535),
     "resp_port": (1, 65535),
     "table_lock_timeout_ms": (1, 3600000),
+    "exporter_port": (1024, 65534),
+    "alert_memory_percent": (1, 100),
     "batch_size": (1, 100000),
     "start_timeout_seconds": (1, 604800),
     "pgbouncer_timeout_seconds": (1, 3600),

@@ -148,15 +148,16 @@ def test_bad_variables_stop_the_run_before_the_host_is_touched(host):
     assert not host.state_dir.exists()
 
 
-def test_check_mode_without_psycopg_gives_a_partial_plan(host):
+def test_check_mode_without_psycopg_gives_the_whole_plan(host):
     run(sys.executable, "-m", "venv", "--without-pip", host.scratch / "bare")
-    python, controller = host.scratch / "bare/bin/python", host.controller(install_packages=False)
-    check = controller.run("rollout.yml", "--check", ansible_python_interpreter=python)
-    assert check.says("This plan is partial: without psycopg 3")
-    assert check.says("RESTART the server")
-    assert controller.attempt("rollout.yml", ansible_python_interpreter=python).says(
-        "cannot import psycopg 3"
-    )
+    bare = {"ansible_python_interpreter": host.scratch / "bare/bin/python"}
+    check = host.controller().run("rollout.yml", "--check", **bare)
+    for words in ("first installs python3-psycopg", "RESTART the server", "Attach public.items"):
+        assert check.says(words)
+    host.sql("ALTER SYSTEM SET shared_buffers = '20MB'")
+    refused = host.controller(install_packages=False).attempt("rollout.yml", **bare)
+    assert refused.says("cannot import psycopg 3")
+    assert refused.says("pending changes into force: shared_buffers")
     assert not host.state_dir.exists()
 
 
