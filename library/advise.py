@@ -17,6 +17,11 @@ options:
     type: list
     elements: raw
     default: []
+  stores:
+    description: The declared stores, as for M(pg_local_cache.lifecycle.kv_stores).
+    type: list
+    elements: raw
+    default: []
 """
 
 EXAMPLES = r"""
@@ -53,13 +58,18 @@ notes:
 from dataclasses import asdict
 from functools import partial
 
-from ..module_utils import advice, budget, memory, table_list, workload
+from ..module_utils import advice, budget, memory, store_list, table_list, workload
 from ..module_utils.errors import Failure, suggestion
 from ..module_utils.module import SERVER, SETTINGS, TABLES, Parameters, Result, run_module, settings_of
 from ..module_utils.server import Server
 from ..module_utils.settings import Setup
 
-OPTIONS = {**SERVER, **SETTINGS, "tables": TABLES["tables"]}
+OPTIONS = {
+    **SERVER,
+    **SETTINGS,
+    "tables": TABLES["tables"],
+    "stores": {"type": "list", "elements": "raw", "default": []},
+}
 _BACKENDS = """
 SELECT sum(setting::int)::int FROM pg_settings
  WHERE name IN ('max_connections', 'autovacuum_max_workers', 'max_worker_processes', 'max_wal_senders')
@@ -84,7 +94,8 @@ def host_of(server: Server) -> advice.Host:
 
 
 def work(parameters: Parameters, check_mode: bool) -> Result:
-    listed, setup = table_list.parse(parameters["tables"]), Setup(settings=settings_of(parameters))
+    stores, setup = store_list.parse(parameters["stores"]), Setup(settings=settings_of(parameters))
+    listed = store_list.with_stores(table_list.parse(parameters["tables"]), stores)
     server = Server(parameters["server"])
     server.endpoint = server.endpoint.for_reading()
     # Refuses a version that the cache does not run on, and a user who would see only some statements.

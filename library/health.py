@@ -26,6 +26,12 @@ options:
     description: With O(report), compare every cached row with its table.
     type: bool
     default: false
+  stores:
+    description: The declared stores, as for M(pg_local_cache.lifecycle.kv_stores).
+      With O(report), they and their sweep are checked.
+    type: list
+    elements: raw
+    default: []
 """
 
 EXAMPLES = r"""
@@ -53,7 +59,7 @@ report:
 
 from dataclasses import asdict
 
-from ..module_utils import health, health_gate, table_list
+from ..module_utils import health, health_gate, store_list, table_list
 from ..module_utils.errors import raise_all
 from ..module_utils.module import SERVER, SETTINGS, TABLES, Parameters, Result, run_module, settings_of
 from ..module_utils.server import Server
@@ -63,6 +69,7 @@ OPTIONS = {
     **SETTINGS,
     **TABLES,
     "build": {"type": "str"},
+    "stores": {"type": "list", "elements": "raw", "default": []},
     "report": {"type": "bool", "default": False},
     "verify": {"type": "bool", "default": False},
 }
@@ -71,10 +78,12 @@ OPTIONS = {
 def work(parameters: Parameters, check_mode: bool) -> Result:
     server = Server(parameters["server"])
     server.endpoint = server.endpoint.for_reading()
-    listed, exclusive = table_list.parse(parameters["tables"]), parameters["exclusive"]
+    stores, exclusive = store_list.parse(parameters["stores"]), parameters["exclusive"]
+    listed = store_list.with_stores(table_list.parse(parameters["tables"]), stores)
     wanted = server.expected(parameters["build"], settings_of(parameters)) if parameters["build"] else None
     if parameters["report"] and wanted:
-        host = health_gate.examine(server, wanted, listed, exclusive, parameters["verify"])
+        declared = health_gate.Declared(wanted, listed, exclusive, stores)
+        host = health_gate.examine(server, declared, parameters["verify"])
         verdict = {"failed": True, "msg": " ".join(host.problems)} if host.problems else {}
         return {"changed": False, "report": asdict(host), **verdict}
     report = health.check(server, wanted, listed, exclusive)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..module_utils import store_list, table_list
 from ..plugin_utils import advice_text, terminal
 from ..plugin_utils.action import Action, Result
 
@@ -13,5 +14,12 @@ class ActionModule(Action):
         result = self.run_module(arguments, task_vars)
         if not result.get("failed"):
             host, database = task_vars["inventory_hostname"], arguments["server"]["database"]
-            terminal.show(advice_text.lines(host, database, result, arguments.get("tables") or []))
+            # A store is attached by its own declaration.
+            stores = store_list.parse(arguments.get("stores") or [])
+            listed = [
+                each
+                for each in arguments.get("tables") or []
+                if stores.keys().isdisjoint(table_list.parse([each]))
+            ]
+            terminal.show(advice_text.lines(host, database, result, listed))
         return result

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from . import catalog, extension, health, restart, tables
+from . import catalog, extension, health, restart, stores, tables
 from .database import DatabaseError, Session
 from .errors import Failure, listing
 from .server import Server
 from .settings import PREFIX, Setup
+from .store_list import StoreList
 from .table_list import TableList
 
 SERVED, STANDBY, OFF = "served", "standby", "cache off"
@@ -16,6 +18,15 @@ _LAST_ASSIGNMENTS = """
 SELECT DISTINCT ON (lower(name)) replace(lower(name), %s, ''), setting FROM pg_file_settings
  WHERE starts_with(lower(name), %s) ORDER BY lower(name), seqno DESC
 """
+
+
+@dataclass(frozen=True)
+class Declared:
+    setup: Setup
+    # With those of the stores.
+    tables: TableList
+    exclusive: bool
+    stores: StoreList
 
 
 @dataclass
@@ -43,6 +54,7 @@ class HostReport:
     workers_running: int = 0
     workers_configured: int = 0
     tables: list[TableReport] = field(default_factory=list)
+    sweeps: dict[str, dict[str, Any]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -81,9 +93,9 @@ def _judge_setup(report: HostReport, server: Server, running: Setup, wanted: Set
         )
 
 
-def _examine_tables(report: HostReport, session: Session, listed: TableList, exclusive: bool) -> None:
+def _examine_tables(report: HostReport, session: Session, declared: Declared) -> None:
     attached = catalog.attachments(session)
-    needed = tables.changes(listed, attached, exclusive)
+    needed = tables.changes(declared.tables, attached, declared.exclusive)
     idle = STANDBY if report.role == "standby" else None if catalog.is_serving(session) else OFF
     usage = catalog.usage(session)
     for name, each in attached.items():
@@ -96,17 +108,20 @@ def _examine_tables(report: HostReport, session: Session, listed: TableList, exc
         ]
         return
     candidates = catalog.candidates(session, needed.attach)
-    # What tables.yml would refuse over.
-    report.problems += tables.problems(dict(needed.attach), candidates, after={}, room=0)
+    # What tables.yml would refuse over. Of a store, that is told with the stores.
+    plain: TableList = {name: each for name, each in needed.attach.items() if name not in declared.stores}
+    report.problems += tables.problems(plain, candidates, after={}, room=0)
     for name, candidate in candidates.items():
         obstacle = candidate.obstacle if candidate.hint is None else "it does not exist"
         report.tables.append(
             TableReport(str(name), f"not attached: {obstacle}" if obstacle else "not attached")
         )
-    report.problems += health.unserved({name: each for name, each in attached.items() if name not in listed})
+    report.problems += health.unserved(
+        {name: each for name, each in attached.items() if name not in declared.tables}
+    )
 
 
-def _examine_database(report: HostReport, session: Session, listed: TableList, exclusive: bool) -> None:
+def _examine_database(report: HostReport, session: Session, declared: Declared) -> None:
     if not extension.observe(session).is_ours:
         if report.role == "standby":
             report.notes.append("The primary has yet to create the extension, or this standby lags.")
@@ -116,7 +131,20 @@ def _examine_database(report: HostReport, session: Session, listed: TableList, e
     report.workers_running, report.workers_configured = metrics.workers_running, metrics.workers_configured
     if metrics.corrupt_entries_total:
         report.notes.append("Entries have failed their checksum and were dropped. Suspect the host's memory.")
-    _examine_tables(report, session, listed, exclusive)
+    _examine_tables(report, session, declared)
+
+
+def _examine_stores(report: HostReport, server: Server, declared: StoreList) -> None:
+    changes, status = (
+        stores.observe(server, declared).changes(declared),
+        stores.sweep_status(server, declared),
+    )
+    report.sweeps = status.figures
+    if changes.needs_cron and not changes.cron_is_loaded:
+        report.problems.append("Stores that expire need pg_cron, which is not loaded. Run rollout.yml.")
+    if drift := changes.describe():
+        report.problems.append(f"The stores are not as declared: rollout.yml would {listing(drift)}.")
+    report.problems += changes.problems + status.problems
 
 
 def _verify(report: HostReport, session: Session) -> None:
@@ -140,7 +168,7 @@ def _verify(report: HostReport, session: Session) -> None:
             )
 
 
-def examine(server: Server, wanted: Setup, listed: TableList, exclusive: bool, verify: bool) -> HostReport:
+def examine(server: Server, declared: Declared, verify: bool) -> HostReport:
     """An error on the way is one more problem: what was learned until then is still reported."""
     report = HostReport()
     try:
@@ -148,14 +176,17 @@ def examine(server: Server, wanted: Setup, listed: TableList, exclusive: bool, v
         with server.cluster_session() as session:
             report.role = "standby" if session.value("SELECT pg_is_in_recovery()") else "primary"
         report.build = running.build
-        _judge_setup(report, server, running, wanted)
+        _judge_setup(report, server, running, declared.setup)
         if running.build:
             with server.session() as session:
-                _examine_database(report, session, listed, exclusive)
+                _examine_database(report, session, declared)
                 if verify:
                     _verify(report, session)
+            _examine_stores(report, server, declared.stores)
         # Last, so that its reads are not among this run's figures.
-        report.problems[:0] = health.check(server, wanted, listed, exclusive).problems
+        report.problems[:0] = health.check(
+            server, declared.setup, declared.tables, declared.exclusive
+        ).problems
     except Failure as error:
         report.problems.append(str(error))
     report.status = "failed" if report.problems else "ok"

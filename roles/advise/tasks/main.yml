@@ -8,4 +8,5 @@
     server: "{{ advise_declared.server }}"
     settings: "{{ advise_declared.variables.settings }}"
     tables: "{{ advise_declared.variables.tables }}"
+    stores: "{{ advise_declared.variables.kv_stores }}"
   register: advise_result

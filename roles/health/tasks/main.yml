@@ -16,6 +16,7 @@
         settings: "{{ health_declared.variables.settings }}"
         tables: "{{ health_declared.variables.tables }}"
         exclusive: "{{ health_declared.variables.tables_exclusive }}"
+        stores: "{{ health_declared.variables.kv_stores }}"
         report: true
         verify: "{{ health_declared.variables.health_verify }}"
       register: health_result
