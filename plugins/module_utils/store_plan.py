@@ -79,7 +79,7 @@ class Found:
                 _drop(changes, name, self.places[name])
         if changes.needs_cron and self.cron:
             _schedule(changes, self, self.cron, listed)
-        elif self.sweep.exists and not staying and (listed or self.sweep.enrolled):
+        elif self.sweep.exists and not staying:
             _remove_sweep(changes, self)
         if unlisted := [name for name in self.all_stores if name not in listed]:
             changes.notes.append(f"These stores are not in the inventory, and stay: {listing(unlisted)}.")

@@ -121,11 +121,13 @@ CREATE OR REPLACE FUNCTION local_cache_kv.take_turn(began timestamptz, budget in
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     s local_cache_kv.sweeps;
+    moment timestamptz := clock_timestamp();
     errors text;
 BEGIN
+    -- A time in the future was written under a clock that was wrong.
     SELECT * INTO s FROM local_cache_kv.sweeps
-     WHERE (swept_at < began OR NOT is_finished) AND clock_timestamp() < began + budget
-       AND EXISTS (SELECT FROM pg_class WHERE oid = store)
+     WHERE (swept_at NOT BETWEEN began AND moment OR NOT is_finished)
+       AND moment BETWEEN began AND began + budget AND EXISTS (SELECT FROM pg_class WHERE oid = store)
      ORDER BY swept_at LIMIT 1 FOR UPDATE SKIP LOCKED;
     IF NOT FOUND THEN
         SELECT string_agg(format('%s: %s', store, error), '; ') INTO errors
@@ -136,7 +138,7 @@ BEGIN
         RETURN false;
     END IF;
 
-    IF s.swept_at < began THEN
+    IF s.swept_at NOT BETWEEN began AND moment THEN
         s.reached := '-infinity';
         s.excess := NULL;
     END IF;
@@ -149,7 +151,7 @@ BEGIN
             s.is_finished := true;
             s.error := SQLERRM;
     END;
-    s.swept_at := greatest(clock_timestamp(), began);
+    s.swept_at := moment;
     UPDATE local_cache_kv.sweeps SET ({_PROGRESS}) = (SELECT {_PROGRESS} FROM (SELECT s.*) AS progress)
      WHERE store = s.store;
     RETURN true;
@@ -220,7 +222,11 @@ def enrolment(name: TableName, max_rows: int | None) -> list[str]:
 
 
 def limit_change(name: TableName, max_rows: int | None) -> str:
-    return f"UPDATE {SCHEMA}.sweeps SET max_rows = {max_rows or 'NULL'} WHERE expiries = '{view_name(name)}'"
+    """An eviction that is under way stops, and counts again."""
+    return (
+        f"UPDATE {SCHEMA}.sweeps SET max_rows = {max_rows or 'NULL'}, excess = NULL "
+        f"WHERE expiries = '{view_name(name)}'"
+    )
 
 
 def withdrawal(view: str) -> list[str]:

@@ -2,9 +2,9 @@
 
 import pytest
 
+from devtools.stores import server_option
 from plugins.module_utils import server, store_list, stores, sweep, tables
 from plugins.module_utils.errors import Failure
-from plugins.module_utils.module import SERVER
 from plugins.modules import kv_stores
 from tests.extension.harness import Server, wait_until
 
@@ -20,13 +20,7 @@ SELECT ARRAY(SELECT concat_ws(' ', relname, relpersistence, relacl, relnatts) FR
 class Site(Server):
     def __init__(self, cluster, state_dir):
         super().__init__(cluster)
-        defaults = {name: option.get("default") for name, option in SERVER["server"]["options"].items()}
-        self.options = defaults | {
-            "database": self.database,
-            "socket_dir": str(cluster.socket_dir),
-            "port": cluster.port,
-            "state_dir": str(state_dir),
-        }
+        self.options = server_option(cluster, state_dir)
 
     @property
     def managed(self):

@@ -137,6 +137,14 @@ def test_a_sweep_that_is_behind_is_reported_with_the_cause(site):
     assert site.status(S).problems == []
 
 
+def test_a_clock_that_was_ahead_does_not_stop_the_sweep(site):
+    site.declare(S)
+    site.fill("s", 1)
+    age(site, "-1 year")
+    site.sweep()
+    assert site.keys("s") == []
+
+
 def test_an_owners_trigger_never_runs_as_a_superuser(site):
     site.declare(S)
     site.fill("s", 1)
@@ -222,3 +230,13 @@ def test_sweeps_continue_on_a_promoted_standby(new_site, settings):
     standby.cluster.pg_ctl("promote")
     standby.await_jobs()
     assert (standby.keys("s"), standby.status(S).problems) == ([], [])
+
+
+def test_through_libpq_a_standby_at_another_address_is_named_and_then_followed(new_site):
+    primary = new_site(NO_SCHEDULER | LIBPQ)
+    primary.declare(S)
+    standby = new_site(primary=primary)
+    assert "Run rollout.yml after promoting it" in standby.changes(S).notes[0]
+    standby.cluster.pg_ctl("promote")
+    standby.declare(S)
+    assert standby.run("SELECT DISTINCT nodename FROM cron.job") == [(str(standby.cluster.socket_dir),)]
