@@ -48,11 +48,21 @@ queries:
 
 from ..module_utils import store_list, stores
 from ..module_utils.errors import Failure, raise_all
-from ..module_utils.module import PATIENCE, SERVER, Parameters, Result, changing, patience_of, run_module
+from ..module_utils.module import (
+    PATIENCE,
+    SERVER,
+    Parameters,
+    Result,
+    changing,
+    on_primary,
+    patience_of,
+    run_module,
+)
 
 OPTIONS = {**SERVER, **PATIENCE, "stores": {"type": "list", "elements": "raw", "default": []}}
 
 
+@on_primary
 def work(parameters: Parameters, check_mode: bool) -> Result:
     listed = store_list.parse(parameters["stores"])
     with changing(parameters, check_mode) as server:

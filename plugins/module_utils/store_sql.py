@@ -98,7 +98,7 @@ class Function:
 # expire at this moment: now() would stand still throughout a transaction.
 _BODIES = {
     "get": """
-        SELECT s.value INTO result FROM {table} AS s WHERE s.key = $1 AND {live};
+        SELECT s.value INTO result FROM {table} AS s WHERE s.key = wanted AND {live};
         RETURN result;""",
     "set": """
         {insert} DO UPDATE SET {replacement};""",
@@ -106,10 +106,10 @@ _BODIES = {
         {insert} DO UPDATE SET {replacement} WHERE NOT ({live});
         RETURN FOUND;""",
     "delete": """
-        DELETE FROM {table} AS s WHERE s.key = $1 RETURNING {live} INTO result;
+        DELETE FROM {table} AS s WHERE s.key = wanted RETURNING {live} INTO result;
         RETURN coalesce(result, false);""",
     "touch": """
-        UPDATE {table} AS s SET expires_at = {expiry} WHERE s.key = $1 AND {live};
+        UPDATE {table} AS s SET expires_at = {expiry} WHERE s.key = wanted AND {live};
         RETURN FOUND;""",
     "increment": """
         {first_count} DO UPDATE
@@ -198,6 +198,8 @@ def functions(name: TableName, store: Store, type_schema: str) -> list[Function]
         # With the default in the body, comparing bodies is enough to notice any change.
         lines = [MARK, *[f"-- ttl defaults to {default_ttl}."] * any(each in ttl for each in parameters)]
         lines += ["#variable_conflict use_column", "DECLARE"]
+        # The argument's own collation would keep the index from being used, or match other keys.
+        lines += ['wanted text COLLATE "default" := $1;'] * ("wanted" in template)
         lines += ["moment timestamptz := clock_timestamp();"] * store.expires
         lines += [f"result {result};"] * ("result" in template)
         lines += [f"BEGIN{dedent(template).format(**phrases)}", "END"]

@@ -248,7 +248,8 @@ def test_a_standby_is_left_alone(site, new_site):
     site.declare(S | {"unlogged": True})
     standby = new_site(NO_SCHEDULER, primary=site)
     assert standby.module(S | {"unlogged": True, "ttl": 5}, "new")["changed"] is False
-    assert standby.changes(S).needs_cron
+    changes = standby.changes(S, "new")
+    assert (changes.needs_cron, changes.describe(), changes.problems) == (True, [], [])
     status = standby.status(S, "new")
     assert (status.problems, list(status.figures)) == ([], ["public.s"])
 

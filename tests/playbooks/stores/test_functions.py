@@ -210,3 +210,16 @@ def test_a_crash_empties_an_unlogged_store_in_table_and_cache(site):
     assert session.read("SELECT s_get('k'), local_cache.get('s', 'k'), kept_get('k')") == [(None, None, 1)]
     assert (site.keys("s"), session.status("s").entries) == ([], 0)
     assert site.declare(*entries) == []
+
+
+def test_the_collation_of_an_argument_changes_nothing(site):
+    site.run("CREATE TABLE adopted (key text PRIMARY KEY, value jsonb, expires_at timestamptz NOT NULL)")
+    site.run("CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+    site.declare("s", "adopted")
+    session = site.session()
+    for name in ("s", "adopted"):
+        session.run(f"SELECT {name}_set('k', '1')")
+        assert session.cached(f"SELECT {name}_get('k'::name)") == [(1,)]
+        assert session.run(
+            f"SELECT {name}_get('K' COLLATE caseless), {name}_delete('K' COLLATE caseless)"
+        ) == [(None, False)]
