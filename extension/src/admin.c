@@ -17,6 +17,7 @@
 #include "compat.h"
 #include "mapping.h"
 #include "reply.h"
+#include "roster.h"
 #include "settings.h"
 #include "table_state.h"
 #include "worker_grants.h"
@@ -92,7 +93,7 @@ crowding_problem(Oid relid, const AttachOptions *options)
 	int others = 0;
 	ListCell *cell;
 
-	foreach (cell, attachments_all())
+	foreach (cell, roster_get())
 	{
 		Attachment *other = lfirst(cell);
 

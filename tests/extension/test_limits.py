@@ -148,3 +148,36 @@ def test_tables_that_come_and_go_do_not_use_up_relation_states(start_server):
         db.create_t()
         db.run("DROP TABLE t" if number % 2 else "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
     assert db.run("SELECT * FROM local_cache.tables()") == []
+
+
+@pytest.mark.parametrize("changes_between", [0, 300])
+def test_a_session_that_attaches_keeps_up_with_the_others(db, other, changes_between):
+    def attach(session, table, namespace):
+        session.run(f"CREATE TABLE IF NOT EXISTS {table} (id int PRIMARY KEY)")
+        outcome = session.outcome("SELECT local_cache.attach_table(%s, namespace => %s)", [table, namespace])
+        return outcome != "55000"
+
+    assert attach(db, "a", "first")
+    assert attach(other, "b", "second")
+    other.run("".join(f"CREATE VIEW v{number} AS SELECT;" for number in range(changes_between)))
+    assert not attach(db, "c", "second")
+    other.run("DROP TABLE b")
+    assert attach(db, "c", "second")
+
+    db.run("BEGIN; SELECT local_cache.detach_table('a')")
+    assert attach(db, "d", "first")
+    assert attach(db, "e", "third")
+    db.run("ROLLBACK")
+    assert (attach(db, "d", "first"), attach(db, "d", "third")) == (False, True)
+
+
+def test_attaching_a_table_does_not_read_the_triggers_of_all_others(db):
+    triggers_read = "SELECT pg_stat_get_xact_tuples_fetched('pg_trigger_tgrelid_tgname_index'::regclass)"
+    costs = []
+    db.run("BEGIN")
+    for number in range(30):
+        db.run(f"CREATE TABLE t{number} (id int PRIMARY KEY)")
+        before = db.value(triggers_read)
+        db.attach(f"t{number}")
+        costs.append(db.value(triggers_read) - before)
+    assert 0 < min(costs[-5:]) <= max(costs[:5])
