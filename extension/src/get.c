@@ -136,11 +136,10 @@ pg_local_cache_mget(PG_FUNCTION_ARGS)
 	for (int i = 0; i < count; i++)
 	{
 		values[i] = convert_key(&reader, &keys, i);
-		hashes[i] = values[i] ? lookup_prefetch(&reader.lookup, values[i]) : 0;
+		hashes[i] = values[i] ? lookup_hash(&reader.lookup, values[i]) : 0;
 	}
-	for (int i = 0; i < count; i++)
-		if (hashes[i])
-			store_prefetch_entry(hashes[i]);
+	if (lookup_uses_cache(&reader.lookup))
+		store_prefetch_all(hashes, count);
 
 	Datum *rows = palloc(count * sizeof(Datum));
 	bool *absent = palloc(count * sizeof(bool));

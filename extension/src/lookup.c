@@ -243,17 +243,14 @@ lookup_may_publish(Lookup *lookup, const Datum *values, Finding *finding, Size l
 		   is_settled((BufferHeapTupleTableSlot *) lookup->table_row, &finding->xmin);
 }
 
-/* Start fetching a key's bucket, and return the hash to give store_prefetch_entry a little later.
- */
+/* For prefetching. Zero if the key would not be looked for in the store. */
 uint64
-lookup_prefetch(Lookup *lookup, const Datum *values)
+lookup_hash(Lookup *lookup, const Datum *values)
 {
 	StoreKey key;
 
-	if (!lookup_uses_cache(lookup) || !key_encode(&lookup->mapping.key, values, &key))
-		return 0;
-	store_prefetch_bucket(key.hash);
-	return key.hash;
+	return lookup_uses_cache(lookup) && key_encode(&lookup->mapping.key, values, &key) ? key.hash
+																					   : 0;
 }
 
 /* The row with that key as the snapshot sees it, or NULL. */

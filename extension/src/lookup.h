@@ -67,7 +67,7 @@ extern TupleTableSlot *lookup_uncached_batch(Lookup *lookup, const Datum *values
 
 extern void lookup_offer_row(Lookup *lookup, const Datum *values, Finding *finding);
 extern bool lookup_may_publish(Lookup *lookup, const Datum *values, Finding *finding, Size length);
-extern uint64 lookup_prefetch(Lookup *lookup, const Datum *values);
+extern uint64 lookup_hash(Lookup *lookup, const Datum *values);
 extern TupleTableSlot *lookup_in_table(Lookup *lookup, const Datum *values);
 extern TupleTableSlot *lookup_next_in_table(Lookup *lookup);
 

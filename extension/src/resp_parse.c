@@ -200,7 +200,18 @@ unescape(Cursor *in, char **out)
 static inline bool
 read_string(Cursor *in, char **scratch, Slice *string)
 {
+	const char *plain = in->at;
 	char *out = *scratch;
+
+	/* Most have no escapes, and need no copy. */
+	while (plain < in->end && *plain != '"' && *plain != '\\' && (unsigned char) *plain >= ' ')
+		plain++;
+	if (plain < in->end && *plain == '"')
+	{
+		*string = (Slice){in->at, plain - in->at};
+		in->at = plain + 1;
+		return true;
+	}
 
 	while (in->at < in->end && (unsigned char) *in->at >= ' ')
 	{

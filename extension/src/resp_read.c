@@ -44,6 +44,7 @@ epoch_has_lasted(const WireTable *table)
 static int
 prepare_reads(const Slice *keys, int count)
 {
+	uint64 hashes[MAX_BATCH_KEYS];
 	int ready = 0;
 
 	for (; ready < count && settings.enabled; ready++)
@@ -53,10 +54,9 @@ prepare_reads(const Slice *keys, int count)
 		read->table = wire_key_encode(keys[ready], &read->key);
 		if (!read->table || !epoch_has_lasted(read->table))
 			break;
-		store_prefetch_bucket(read->key.hash);
+		hashes[ready] = read->key.hash;
 	}
-	for (int i = 0; i < ready; i++)
-		store_prefetch_entry(reads[i].key.hash);
+	store_prefetch_all(hashes, ready);
 	return ready;
 }
 

@@ -9,7 +9,6 @@
 #include "access/table.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_type.h"
-#include "common/int.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "storage/lmgr.h"
@@ -271,20 +270,21 @@ static inline bool
 read_plain_integer(Slice text, Datum *value)
 {
 	bool negative = text.length > 0 && text.bytes[0] == '-';
-	int64 number = 0;
+	uint64 magnitude = 0;
 
-	if (text.length == negative)
+	/* That many digits cannot overflow. */
+	if (text.length == negative || text.length - negative > 19)
 		return false;
 	for (int i = negative; i < text.length; i++)
 	{
-		int digit = text.bytes[i] - '0';
+		unsigned digit = text.bytes[i] - '0';
 
-		if (digit < 0 || digit > 9 || pg_mul_s64_overflow(number, 10, &number) ||
-			pg_add_s64_overflow(number, negative ? -digit : digit, &number))
+		if (digit > 9)
 			return false;
+		magnitude = magnitude * 10 + digit;
 	}
-	*value = Int64GetDatum(number);
-	return true;
+	*value = Int64GetDatum(negative ? -magnitude : magnitude);
+	return magnitude <= (uint64) PG_INT64_MAX + negative;
 }
 
 static bool

@@ -214,7 +214,12 @@ prefetch_single_key(KeyScan *scan)
 		scan->values[foreach_current_index(cell)] = key_value(value, exprType(lfirst(cell)));
 	}
 	begin_lookup(scan);
-	return lookup_prefetch(&scan->lookup, scan->values);
+
+	uint64 hash = lookup_hash(&scan->lookup, scan->values);
+
+	if (hash)
+		store_prefetch_bucket(hash);
+	return hash;
 }
 
 static void
@@ -225,9 +230,8 @@ sort_and_prefetch_batch(KeyScan *scan)
 
 	scan->key_count = key_values_sort(column, scan->batch, scan->key_count);
 	for (int i = 0; i < scan->key_count; i++)
-		hashes[i] = lookup_prefetch(&scan->lookup, key_at(scan, i));
-	for (int i = 0; i < scan->key_count; i++)
-		store_prefetch_entry(hashes[i]);
+		hashes[i] = lookup_hash(&scan->lookup, key_at(scan, i));
+	store_prefetch_all(hashes, scan->key_count);
 }
 
 static Phase

@@ -280,6 +280,16 @@ store_prefetch_entry(uint64 hash)
 	}
 }
 
+/* A prefetch holds things up until its page is found. Back to back, those searches overlap. */
+void
+store_prefetch_all(const uint64 *hashes, int count)
+{
+	for (int i = 0; i < count; i++)
+		store_prefetch_bucket(hashes[i]);
+	for (int i = 0; i < count; i++)
+		store_prefetch_entry(hashes[i]);
+}
+
 /*
  * Copy the key's value into the buffer, or without one into new memory. Found or not, report the
  * key's version, which a caller who goes on to read the value elsewhere must show to store_put.

@@ -46,6 +46,7 @@ extern int64 store_capacity(void);
 /* Each step of a lookup waits for memory. Asking ahead, in this order, overlaps the waits. */
 extern void store_prefetch_bucket(uint64 hash);
 extern void store_prefetch_entry(uint64 hash);
+extern void store_prefetch_all(const uint64 *hashes, int count);
 extern bool store_get(const StoreSpace *space, const StoreKey *key, StoreBuffer *buffer,
 					  StoreValue *value, uint64 *version);
 extern bool store_version_is(uint64 hash, uint64 version);

@@ -163,7 +163,8 @@ check_key(Slice input)
 		assert(lies_within(key.table, input.bytes, input.length));
 		for (int i = 0; i < key.count; i++)
 		{
-			assert(lies_within(key.names[i], scratch, input.length));
+			assert(lies_within(key.names[i], scratch, input.length) ||
+				   lies_within(key.names[i], input.bytes, input.length));
 			assert(lies_within(key.values[i], scratch, input.length) ||
 				   lies_within(key.values[i], input.bytes, input.length));
 			/* As a C string it would name another row. */
