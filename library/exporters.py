@@ -60,12 +60,12 @@ network:
   returned: success
 """
 
-from dataclasses import replace
 from functools import partial
 
 from ..module_utils import exporters, monitor_role
 from ..module_utils.actions import Action, host_turn, perform
 from ..module_utils.database import HAS_PSYCOPG, NO_PSYCOPG
+from ..module_utils.errors import Failure
 from ..module_utils.exporter_endpoint import Endpoint, network_identity
 from ..module_utils.exporter_record import Records
 from ..module_utils.module import SERVER, Parameters, Result, changing, run_module
@@ -86,6 +86,8 @@ def provide(server: Server, records: Records, parameters: Parameters, check_mode
     endpoint = Endpoint(parameters["address"], parameters["port"])
     with server.cluster_session() as session:
         is_standby = session.value("SELECT pg_is_in_recovery()")
+        if not session.value("SELECT true FROM pg_database WHERE datname = %s", server.database):
+            raise Failure(f"Database {server.database} does not exist. Correct pg_local_cache_database.")
     in_database = monitor_role.provide(server)
     on_host = exporters.provide(
         server, records, endpoint, parameters["prometheus"], parameters["install_packages"]
@@ -100,9 +102,8 @@ def provide(server: Server, records: Records, parameters: Parameters, check_mode
 
 
 def forget(records: Records, left: list[dict[str, str]], check_mode: bool) -> Result:
-    remaining = [each for each in records.own.registrations if each not in left]
-    saving = partial(records.save, replace(records.own, registrations=remaining))
-    actions = [Action(f"forget the Prometheus on {each['host']}", saving) for each in left]
+    saving = partial(records.save, records.own.after_leaving(left))
+    actions = [Action(f"record that {each['host']} no longer has the targets", saving) for each in left]
     return perform("Exporters", actions, check_mode)
 
 
@@ -119,7 +120,8 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
             result = perform("Exporters", exporters.remove(server, records), check_mode)
         else:
             result = forget(records, parameters["left"], check_mode)
-    former = [each for each in records.own.registrations if each != parameters["prometheus"]]
+    places = records.own.prometheus_places if parameters["state"] == "absent" else records.own.registrations
+    former = [each for each in places if each != parameters["prometheus"]]
     return {**result, "former": former, "network": network_identity()}
 
 

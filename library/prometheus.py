@@ -5,7 +5,7 @@ short_description: Give a Prometheus one server's scrape targets and the alert r
 description:
   - Runs on the Prometheus host. It never edits the configuration of a Prometheus that it did not install.
     The rules are checked with promtool first, and the targets are scraped once.
-  - The rules, the dashboard and a Prometheus that it installed go with the last server's targets.
+  - The rules and the dashboard go with the last server's targets.
 author: The pg_local_cache project
 options:
   state:
@@ -46,6 +46,10 @@ options:
         required: true
   install:
     description: Whether to install Prometheus if O(config) does not exist.
+    type: bool
+    default: false
+  uninstall:
+    description: Whether a Prometheus that this module installed goes, with its data, once it has no targets.
     type: bool
     default: false
   rules:
@@ -110,6 +114,7 @@ OPTIONS = {
         },
     },
     "install": {"type": "bool", "default": False},
+    "uninstall": {"type": "bool", "default": False},
     "rules": {"type": "str"},
     "after_seconds": {"type": "int", "default": 120},
     "memory_percent": {"type": "int", "default": 90},
@@ -155,7 +160,8 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
     prometheus = Prometheus(Path(parameters["config"]), StateDirectory.at(parameters["state_dir"]).path)
     if parameters["state"] == "absent":
         with host_turn():
-            return perform("Prometheus", prometheus.remove(parameters["instance"]), check_mode)
+            actions = prometheus.remove(parameters["instance"], parameters["uninstall"])
+            return perform("Prometheus", actions, check_mode)
     listeners = reachable_listeners(parameters["exporters"], check_mode)
     with host_turn():
         result = perform("Prometheus", provide(prometheus, parameters, listeners), check_mode)

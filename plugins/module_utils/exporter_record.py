@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from .actions import delete
@@ -20,6 +20,17 @@ class Record:
     port: int | None = None
     # Each Prometheus that may have its targets: host, config and instance.
     registrations: list[dict[str, str]] = field(default_factory=list)
+    # Those that had them. One that we installed stays, with its history, until monitoring is removed.
+    left: list[dict[str, str]] = field(default_factory=list)
+
+    @property
+    def prometheus_places(self) -> list[dict[str, str]]:
+        return self.registrations + [each for each in self.left if each not in self.registrations]
+
+    def after_leaving(self, places: list[dict[str, str]]) -> Record:
+        kept = self.prometheus_places if self.port else [e for e in self.prometheus_places if e not in places]
+        registrations = [each for each in self.registrations if each not in places]
+        return replace(self, registrations=registrations, left=[e for e in kept if e not in registrations])
 
 
 class Records:
@@ -36,7 +47,7 @@ class Records:
 
     def save(self, own: Record) -> None:
         self.own = own
-        if kept := [asdict(each) for each in (*self.others, own) if each.port or each.registrations]:
+        if kept := [asdict(each) for each in (*self.others, own) if each.port or each.prometheus_places]:
             replace_file(self._path, json.dumps(kept, indent=2).encode(), 0o600)
         else:
             delete(self._path)

@@ -45,14 +45,12 @@ def _provide_packages(server: Server, may_install: bool) -> list[Action]:
     missing = [each for each in _packages(server) if each.is_unfinished or not shutil.which(each.name)]
     if missing and not (may_install and Platform.of_this_host().has_apt):
         names = " and ".join(each.name for each in missing)
-        raise Failure(
-            f"Monitoring needs {names} on root's PATH, and may not install packages here. Install that."
-        )
+        raise Failure(f"Monitoring needs {names} on root's PATH, and may not install packages here.")
     return [Action(f"install {each.name}, leaving its own unit off", each.install) for each in missing]
 
 
 def _require_free_ports(endpoint: Endpoint, records: Records) -> None:
-    remedy = "Set pg_local_cache_exporter_port to a port that is free, like the one after it."
+    remedy = "Set pg_local_cache_exporter_port to the first of two free ports."
     for other in records.others:
         if other.port and abs(other.port - endpoint.port) < len(PROGRAMS):
             raise Failure(f"The exporters of {other.data_dir} have the ports from {other.port} on. {remedy}")
@@ -100,7 +98,7 @@ def provide(
     actions = [] if records.own.port == endpoint.port else _remove_units(records)
     known = records.own.registrations
     registrations = [*known, prometheus] if prometheus and prometheus not in known else known
-    record = replace(records.blank, port=endpoint.port, registrations=registrations)
+    record = replace(records.blank, port=endpoint.port, registrations=registrations, left=records.own.left)
     if record != records.own:
         actions.append(Action("record this cluster's monitoring", partial(records.save, record)))
     actions += _provide_packages(server, may_install) + _provide_account()

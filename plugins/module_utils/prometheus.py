@@ -201,7 +201,7 @@ class Prometheus:
             run(["systemctl", "disable", "--now", self._package.unit])
         self._package.remove()
 
-    def remove(self, instance: str) -> list[Action]:
+    def remove(self, instance: str, uninstall: bool) -> list[Action]:
         targets = self.targets(instance)
         actions = [Action(f"delete {targets}", partial(delete, targets))] if targets.exists() else []
         if set(self.directory.glob("*.json")) - {targets}:
@@ -214,7 +214,7 @@ class Prometheus:
         if DASHBOARD.exists() or PROVISIONING.exists():
             deletion = partial(delete, PROVISIONING, DASHBOARD, then_if_empty=[DASHBOARD.parent])
             actions.append(Action("delete the Grafana dashboard", deletion))
-        if self._package.is_ours and self.config == PACKAGED_CONFIG:
+        if uninstall and self._package.is_ours and self.config == PACKAGED_CONFIG:
             edited = [path for path in outdated(PACKAGED_FILES) if path.exists()]
             if edited and not self._package.is_unfinished:
                 actions.append(

@@ -5,11 +5,12 @@ import re
 import subprocess
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from devtools import dashboard, prometheus
 from devtools.machine import CHECKOUT
-from plugins.module_utils import exporter_queries, exporter_units
+from plugins.module_utils import exporter_queries, exporter_units, sweep
 from tests.monitoring.harness import DATABASE, scrape
 from tests.playbooks.harness import eventually
 
@@ -113,12 +114,26 @@ def test_a_standby_before_and_after_promotion(server, new_server):
         assert scrape(exporter)[SERVED] == 1
 
 
-def test_defaults_of_the_database_do_not_matter(server, new_server):
+def test_defaults_of_the_database_do_not_matter(server):
     server.provide()
     for setting in ("default_transaction_isolation = serializable", "search_path = public, pg_catalog"):
         server.sql(f"ALTER ROLE ALL SET {setting}")
     with server.exporter() as exporter:
         assert scrape(exporter)[SERVED] == 1
+
+
+def test_a_stores_sweep(server, exporter):
+    def lag_and_failing():
+        samples = scrape(exporter)
+        return [samples[f'sweep_{name}{{store="public.items"}}'] for name in ("lag_seconds", "failing")]
+
+    server.sql(";".join([*sweep.ROLE_CREATION, *sweep.TABLE_CREATION, *sweep.DEFINITION]))
+    server.sql("INSERT INTO local_cache_kv.sweeps (store, expiries) VALUES ('items', 'no_such_view')")
+    assert lag_and_failing() == [pytest.approx(0, abs=300), 0]
+    server.sql("UPDATE local_cache_kv.sweeps SET caught_up_at = now() - interval '1 hour'")
+    with pytest.raises(psycopg.Error, match="could not sweep"):
+        server.sql(sweep.COMMAND, user=sweep.ROLE)
+    assert lag_and_failing() == [pytest.approx(3600, abs=300), 1]
 
 
 def test_the_limit_of_the_servers_cgroup(server):

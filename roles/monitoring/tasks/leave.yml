@@ -5,6 +5,7 @@
     instance: "{{ item.instance }}"
     state_dir: "{{ preflight_declared.server.state_dir }}"
     state: absent
+    uninstall: "{{ monitoring_uninstall }}"
   delegate_to: "{{ item.host }}"
   loop: "{{ monitoring_exporters.former }}"
   # Trouble on the monitoring host must not hold up a rollback. The next run tries again.

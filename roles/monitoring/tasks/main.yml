@@ -22,6 +22,8 @@
 
 - name: Leave a Prometheus that is no longer declared
   ansible.builtin.include_tasks: leave.yml
+  vars:
+    monitoring_uninstall: false
   when: monitoring_exporters.former | length > 0
 
 - name: Give Prometheus the targets and rules

@@ -8,4 +8,6 @@
 
 - name: Leave Prometheus
   ansible.builtin.include_tasks: leave.yml
+  vars:
+    monitoring_uninstall: true
   when: monitoring_exporters.former | length > 0
