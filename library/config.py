@@ -12,6 +12,7 @@ author: The pg_local_cache project
 extends_documentation_fragment:
   - pg_local_cache.lifecycle.server
   - pg_local_cache.lifecycle.server.settings
+  - pg_local_cache.lifecycle.server.cron
 options:
   only_rehearse:
     description: Only prove that the server would start with these settings.
@@ -51,6 +52,7 @@ pending_restart:
 from ..module_utils import configure, staging
 from ..module_utils.errors import Failure, listing, raise_all
 from ..module_utils.module import (
+    CRON,
     SERVER,
     SETTINGS,
     STATE,
@@ -66,7 +68,7 @@ from ..module_utils.server import Server
 from ..module_utils.settings import Setup, Target
 from ..module_utils.system import wait_until
 
-OPTIONS = {**SERVER, **SETTINGS, **STATE, "only_rehearse": {"type": "bool", "default": False}}
+OPTIONS = {**SERVER, **SETTINGS, **CRON, **STATE, "only_rehearse": {"type": "bool", "default": False}}
 RELOAD_SECONDS = 10
 
 
@@ -81,20 +83,21 @@ def reload(server: Server, wanted: Setup) -> None:
 def work(parameters: Parameters, check_mode: bool) -> Result:
     with changing(parameters, check_mode) as server:
         settings = settings_of(parameters) if parameters["state"] == "present" else None
+        cron = parameters["cron"] and settings is not None
         configuration, running = server.configuration(), server.running()
         raise_all(configure.obstacles(configuration, server.postmaster().launch().settings, settings))
         slots, wanted = observe_slots(server), Setup()
         if settings is not None:
             raise_all(slots.problems(settings))
-            wanted = server.expected(server.installed_build(), slots.added_to(settings))
+            wanted = server.expected(server.installed_build(), slots.added_to(settings), cron)
         if parameters["only_rehearse"]:
-            rehearse(server, settings)
+            rehearse(server, settings, cron=cron)
             return {"changed": False, "places": [], "reloaded": False, "pending_restart": []}
-        target = Target(settings, slots.value_for(settings))
+        target = Target(settings, slots.value_for(settings), cron or None)
         change = staging.change_for(configuration, target)
         needs_reload, pending = bool(running.reload_reasons(wanted)), running.restart_reasons(wanted)
         if change.places and pending and not check_mode:
-            rehearse(server, settings)
+            rehearse(server, settings, cron=cron)
         # Another member may have written the DCS, and this one still has to apply it.
         if (change.places or server.patroni) and not check_mode:
             server.remember()

@@ -10,6 +10,7 @@ author: The pg_local_cache project
 extends_documentation_fragment:
   - pg_local_cache.lifecycle.server
   - pg_local_cache.lifecycle.server.settings
+  - pg_local_cache.lifecycle.server.cron
 options:
   state:
     description: >-
@@ -51,6 +52,7 @@ from ..module_utils import artifact
 from ..module_utils.errors import Failure, listing
 from ..module_utils.installation import foreign_build_problem
 from ..module_utils.module import (
+    CRON,
     SERVER,
     SETTINGS,
     STATE,
@@ -68,6 +70,7 @@ from ..module_utils.uninstall import uninstall
 OPTIONS = {
     **SERVER,
     **SETTINGS,
+    **CRON,
     "state": {**STATE["state"], "choices": ["present", "absent", "running"]},
     "artifact": {"type": "path"},
     "checksum": {"type": "str"},
@@ -91,7 +94,7 @@ def add(server: Server, parameters: Parameters, check_mode: bool) -> Result:
             raise Failure(foreign_build_problem(installed.foreign_library))
         if installed.build != build and not check_mode:
             with server.installation.candidate(files[artifact.LIBRARY_FILE]) as library:
-                rehearse(server, settings, library)
+                rehearse(server, settings, library, parameters["cron"])
             server.remember()
             server.installation.install(files)
     diff = lines_diff(str(server.installation.library), [installed.build] if installed.build else [], [build])

@@ -23,6 +23,11 @@ options:
     description: The build id that the server is to run.
     type: str
     required: true
+  stores:
+    description: As for M(pg_local_cache.lifecycle.kv_stores). Their tables must be among O(tables).
+    type: list
+    elements: raw
+    default: []
   compiles_here:
     description: Whether this host needs a compiler for a new build.
     type: bool
@@ -60,8 +65,8 @@ EXAMPLES = r"""
 RETURN = r"""
 steps:
   description: >-
-    Any of C(install), C(rehearse), C(configure), C(resp), C(restart), C(extension), C(tables),
-    C(resp_cleanup) and C(uninstall).
+    Any of C(packages), C(install), C(rehearse), C(configure), C(resp), C(restart), C(extension),
+    C(kv_stores), C(tables), C(resp_cleanup) and C(uninstall).
   type: list
   elements: str
   returned: success
@@ -79,6 +84,15 @@ pending_restart:
   description: What waits for a restart that this run may not make.
   type: list
   elements: str
+  returned: success
+packages:
+  description: What the step C(packages) installs.
+  type: list
+  elements: str
+  returned: success
+preloads_cron:
+  description: Whether the stores need pg_cron.
+  type: bool
   returned: success
 goal:
   description: As given.
@@ -101,7 +115,7 @@ target:
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from ..module_utils import configure, pending, resp_token, table_list
+from ..module_utils import configure, pending, resp_token, store_list, table_list
 from ..module_utils.compiler import Toolchain
 from ..module_utils.database import HAS_PSYCOPG, NO_PSYCOPG
 from ..module_utils.errors import problems_text
@@ -136,6 +150,7 @@ OPTIONS = {
     **{name: {"type": "bool", "default": default} for name, default in SWITCHES.items()},
     "goal": {"type": "str", "default": "rollout", "choices": list(PLANNERS)},
     "build": {"type": "str", "required": True},
+    "stores": {"type": "list", "elements": "raw", "default": []},
     "compiles_here": {"type": "bool", "default": True},
     "pg_config": {"type": "path"},
 }
@@ -147,6 +162,8 @@ def result_of(plan: Plan, check_mode: bool) -> Result:
         "steps": list(plan.steps),
         "description": plan.describe(),
         "notes": plan.notes,
+        "packages": plan.packages,
+        "preloads_cron": plan.preloads_cron,
         "pending_restart": plan.pending_restart,
     }
 
@@ -159,12 +176,20 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
         settings=settings_of(parameters),
         tables=table_list.parse(parameters["tables"]),
         tables_exclusive=parameters["exclusive"],
+        stores=store_list.parse(parameters["stores"]),
         leader_restart=parameters["leader_restart"],
         **{name: parameters[name] for name in SWITCHES},
     )
     server.endpoint = server.endpoint.for_reading()
     token = resp_token.checked(parameters["token"])
-    observed = observe(server, declared.tables, goal == "rollback", declared.settings, token)
+    observed = observe(
+        server,
+        declared.tables,
+        goal == "rollback",
+        declared.settings,
+        token,
+        declared.stores if goal == "rollout" else None,
+    )
     pg_config = Path(parameters["pg_config"] or observed.layout.bindir / "pg_config")
     if goal == "rollout" and parameters["compiles_here"]:
         observed = replace(observed, tools=Toolchain(pg_config, observed.layout.major).inspect())

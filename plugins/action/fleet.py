@@ -12,7 +12,7 @@ from ..module_utils.errors import Failure, listing, problems_text
 from ..module_utils.membership import Member
 from ..plugin_utils import fleet, run_report, terminal
 from ..plugin_utils.action import Action, Result, run_directory
-from ..plugin_utils.fleet import Cluster, Host
+from ..plugin_utils.fleet import Host
 from ..plugin_utils.rounds import Rounds
 
 
@@ -21,26 +21,41 @@ class Progress:
     """Each task runs in a process of its own, so this waits in the run's private directory."""
 
     rounds: Rounds
-    # Cluster and role by host.
-    places: dict[str, tuple[str, str]]
-    steps: dict[str, list[str]]
+    lines: dict[str, run_report.Line]
     last_turns: list[str] = field(default_factory=list)
 
 
-def _host(name: str, hostvars: Any, is_alive: bool) -> Host | None:
-    registered = hostvars.raw_get(name)
-    plan, declared = registered.get("preflight_plan", {}), registered.get("preflight_declared", {})
-    if "member" not in plan:
-        return None
-    token = str(hostvars[name].get("pg_local_cache_resp_token") or "").strip()
-    return Host(
-        name,
-        Member.load(plan["member"]),
-        {**declared["variables"], "source_dir": declared["build"], "resp_token": token and hash(token)},
-        steps=list(plan.get("steps", [])),
-        leaves_restart_pending=bool(plan.get("pending_restart")),
-        is_refused=not is_alive,
-    )
+@dataclass(frozen=True)
+class Play:
+    hosts: list[str]
+    failed: set[str]
+    hostvars: Any
+
+    def registered(self, host: str, name: str) -> Mapping[str, Any]:
+        """Raw, since results hold no templates."""
+        result: Mapping[str, Any] = self.hostvars.raw_get(host).get(name, {})
+        return result
+
+    def planned(self, name: str) -> Host | None:
+        plan, declared = self.registered(name, "preflight_plan"), self.registered(name, "preflight_declared")
+        if "member" not in plan:
+            return None
+        token = str(self.hostvars[name].get("pg_local_cache_resp_token") or "").strip()
+        return Host(
+            name,
+            Member.load(plan["member"]),
+            {**declared["variables"], "source_dir": declared["build"], "resp_token": token and hash(token)},
+            steps=list(plan.get("steps", [])),
+            leaves_restart_pending=bool(plan.get("pending_restart")),
+            is_refused="steps" not in plan,
+        )
+
+    def own_refusals(self) -> dict[str, str]:
+        plans = {host: self.registered(host, "preflight_plan") for host in self.hosts}
+        return {host: plan["msg"] for host, plan in plans.items() if plan and "steps" not in plan}
+
+    def is_canary(self, host: str) -> bool:
+        return bool(self.registered(host, "preflight_declared").get("variables", {}).get("canary"))
 
 
 def _order_notes(rounds: Rounds) -> dict[str, list[str]]:
@@ -66,51 +81,41 @@ class ActionModule(Action):
         return pickle.loads(self._file.read_bytes()) if self._file.exists() else None
 
     def work(self, arguments: dict[str, Any], task_vars: dict[str, Any]) -> Result:
-        everyone, alive = task_vars["ansible_play_hosts_all"], set(task_vars["ansible_play_hosts"])
-        failed, hostvars = {host for host in everyone if host not in alive}, task_vars["hostvars"]
+        hosts = list(task_vars["ansible_play_hosts_all"])
+        play = Play(hosts, set(hosts) - set(task_vars["ansible_play_hosts"]), task_vars["hostvars"])
         if arguments["step"] == "judge":
-            return {"changed": False, **self._judge(arguments["goal"], everyone, failed, hostvars)}
+            return {"changed": False, **self._judge(play, arguments["goal"])}
         if arguments["step"] == "next":
-            return {"changed": False, **self._next(failed, hostvars)}
-        self._report(everyone, failed, hostvars)
+            return {"changed": False, **self._next(play)}
+        self._report(play)
         return {"changed": False}
 
-    def _judge(self, goal: str, everyone: list[str], failed: set[str], hostvars: Any) -> Result:
-        hosts = [host for name in everyone if (host := _host(name, hostvars, name not in failed))]
-        clusters = fleet.clusters_of(hosts)
-        refusals: dict[str, str] = {}
-        accepted: list[Cluster] = []
-        for cluster in clusters:
+    def _judge(self, play: Play, goal: str) -> Result:
+        hosts = [host for host in map(play.planned, play.hosts) if host]
+        refusals, accepted = play.own_refusals(), []
+        steps: dict[str, list[str]] = {}
+        sources: dict[str, str] = {}
+        lines = {}
+        for cluster in fleet.clusters_of(hosts):
             if problems := fleet.refusals(cluster, goal):
-                refusals.update({host.name: problems_text(problems) for host in cluster.hosts})
+                refusals = {host.name: problems_text(problems) for host in cluster.hosts} | refusals
             else:
                 accepted.append(cluster)
-        declared = {
-            name: hostvars.raw_get(name).get("preflight_declared", {}).get("variables") for name in everyone
-        }
-        lost_canaries = [
-            name
-            for name, each in declared.items()
-            if each and each["canary"] and (name in failed or name in refusals)
-        ]
-        batch_size = min(host.variables["batch_size"] for host in hosts)
-        rounds = Rounds.of(accepted, goal, batch_size, lost_canaries)
+                sources |= fleet.token_sources(cluster) if goal == "rollout" else {}
+                steps |= fleet.steps_of(cluster)
+            for host in cluster.hosts:
+                own = host.steps + ["resp"] * (host.name in sources)
+                lines[host.name] = run_report.Line(
+                    host.name, cluster.name, host.role, own, host.leaves_restart_pending
+                )
+        lost_canaries = [host for host in {*play.failed, *refusals} if play.is_canary(host)]
+        batch_size = min((host.variables["batch_size"] for host in hosts), default=1)
+        rounds = Rounds.of(accepted, goal, batch_size, sorted(lost_canaries))
         notes = _order_notes(rounds)
-        sources: dict[str, str] = {}
-        steps = {
-            name: own
-            for each in accepted
-            for group in each.groups
-            for name, own in fleet.steps_of(group).items()
-        }
-        for cluster in accepted if goal == "rollout" else []:
-            sources |= fleet.token_sources(cluster)
         for name, source in sources.items():
             steps[name] = list(dict.fromkeys([*steps[name], "resp"]))
             notes[name] = [*notes.get(name, []), f"Take the RESP token from {source}."]
-        places = {host.name: (cluster.name, host.role) for cluster in clusters for host in cluster.hosts}
-        done = {host.name: host.steps + ["resp"] * (host.name in sources) for host in hosts}
-        self._file.write_bytes(pickle.dumps(Progress(rounds, places, done)))
+        self._file.write_bytes(pickle.dumps(Progress(rounds, lines)))
         return {
             "refusals": refusals,
             "notes": notes,
@@ -119,14 +124,14 @@ class ActionModule(Action):
             "rounds": rounds.most(),
         }
 
-    def _next(self, failed: set[str], hostvars: Any) -> Result:
+    def _next(self, play: Play) -> Result:
         progress = self._load()
         if progress is None:
             raise Failure("The preflight role has to run first, in the same play.")
-        results = {host: hostvars.raw_get(host).get("restart_result", {}) for host in progress.last_turns}
-        orders = progress.rounds.next(
-            failed, [host for host, result in results.items() if result.get("deferred")]
-        )
+        deferred = [
+            host for host in progress.last_turns if play.registered(host, "restart_result").get("deferred")
+        ]
+        orders = progress.rounds.next(play.failed, deferred)
         progress.last_turns = [host for host, order in orders.items() if order.action == "restart"]
         self._file.write_bytes(pickle.dumps(progress))
         return {
@@ -134,25 +139,12 @@ class ActionModule(Action):
             "is_over": progress.rounds.is_over,
         }
 
-    def _report(self, everyone: list[str], failed: set[str], hostvars: Any) -> None:
-        progress, lines = self._load() or Progress(Rounds([], 1), {}, {}), []
-        for host in everyone:
-            registered = hostvars.raw_get(host)
-            cluster, role = progress.places.get(host, ("", ""))
-            lines.append(
-                run_report.Line(
-                    host,
-                    cluster,
-                    role,
-                    steps=progress.steps.get(host, []),
-                    leaves_restart_pending=bool(registered.get("preflight_plan", {}).get("pending_restart")),
-                    has_failed=host in failed,
-                    stopped_because=progress.rounds.stopped.get(host),
-                    results=[
-                        each
-                        for each in registered.values()
-                        if isinstance(each, Mapping) and "changed" in each
-                    ],
-                )
-            )
+    def _report(self, play: Play) -> None:
+        progress = self._load() or Progress(Rounds([], 1), {})
+        lines = [progress.lines.get(host) or run_report.Line(host) for host in play.hosts]
+        for line in lines:
+            registered = play.hostvars.raw_get(line.host).values()
+            line.results = [each for each in registered if isinstance(each, Mapping) and "changed" in each]
+            line.has_failed = line.host in play.failed
+            line.stopped_because = progress.rounds.stopped.get(line.host)
         terminal.show(run_report.table(lines, self._task.check_mode))

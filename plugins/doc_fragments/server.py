@@ -77,6 +77,14 @@ options:
     type: str
 """
 
+    CRON = r"""
+options:
+  cron:
+    description: Whether pg_cron is to be preloaded too. It is never taken out.
+    type: bool
+    default: false
+"""
+
     LEADER_RESTART = r"""
 options:
   leader_restart:

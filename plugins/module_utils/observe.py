@@ -15,6 +15,8 @@ from . import (
     replication,
     resp,
     service,
+    store_list,
+    stores,
     worker_slots,
 )
 from .catalog import Attachment, Candidate
@@ -33,9 +35,18 @@ from .resp import Resp
 from .server import Layout, Server
 from .service import Manager
 from .settings import SLOTS, Setup
+from .store_list import StoreList
+from .store_plan import Found
 from .system import Platform
 from .table_list import TableName
 from .worker_slots import Slots
+
+# Background workers have the type that their owner gives them, so they are told by what they are not.
+_OTHER_WORKERS = """
+SELECT count(*) FROM pg_stat_activity
+ WHERE backend_type !~ '^(autovacuum|client|parallel|wal|io |slotsync|background writer|checkpointer)'
+   AND backend_type !~ '^(archiver|startup|not initialized)|pg_local_cache|pg_cron'
+"""
 
 
 @dataclass(frozen=True)
@@ -73,6 +84,8 @@ class Observed:
     tools: Tools | None = None
     resp: Resp = field(default_factory=Resp)
     slots: Slots = field(default_factory=Slots)
+    # Looked for only before a rollout.
+    stores: Found | None = None
 
     @property
     def is_standby(self) -> bool:
@@ -94,6 +107,8 @@ def active_database(session: Session, names: Collection[TableName]) -> Database:
 
 def observe_slots(server: Server) -> Slots:
     configuration, running = server.configuration(), server.running()
+    with server.cluster_session() as session:
+        is_replicated, taken = replication.observe(session).is_replicated, session.value(_OTHER_WORKERS)
     if isinstance(configuration, DcsConfiguration):
         added = Record.of(configuration.dynamic).added_slots
         return Slots(
@@ -101,14 +116,13 @@ def observe_slots(server: Server) -> Slots:
             running=running.number(SLOTS),
             running_workers=running.workers,
             is_replicated=True,
+            taken=taken,
             floor=configuration.slots if added else 0,
         )
     ours, command_line = configuration.settings_file, server.postmaster().launch().settings
     theirs = [each.value for each in configuration.assignments_of(SLOTS) if each.path != ours]
     override, place = configure.overriding_settings(configuration, command_line).get(SLOTS, (None, None))
     base = override or (theirs[-1] if theirs else str(worker_slots.DEFAULT))
-    with server.cluster_session() as session:
-        is_replicated = replication.observe(session).is_replicated
     return Slots(
         base=worker_slots.number(base),
         running=running.number(SLOTS),
@@ -116,6 +130,7 @@ def observe_slots(server: Server) -> Slots:
         running_workers=running.workers,
         is_replicated=is_replicated,
         overridden=place,
+        taken=taken,
     )
 
 
@@ -125,7 +140,7 @@ def observe(
     every_database: bool = False,
     settings: Mapping[str, str] | None = None,
     token: bytes | None = None,
-    brings_cron: bool = False,
+    listed_stores: StoreList | None = None,
 ) -> Observed:
     postmaster, configuration = server.postmaster(), server.configuration()
     with server.cluster_session() as session:
@@ -151,12 +166,15 @@ def observe(
             running_preload=session.value("SHOW shared_preload_libraries"),
             command_line=postmaster.launch().settings,
             configuration=configuration,
-            pending=pending.observe(session, postmaster, configuration, brings_cron),
+            pending=pending.observe(
+                session, postmaster, configuration, store_list.needs_sweep(listed_stores or {})
+            ),
             databases=databases,
             database=database,
             extensions=extension.everywhere(server) if every_database else [],
             resp=resp.observe(server, settings or {}, token),
             slots=observe_slots(server),
+            stores=stores.observe(server, listed_stores) if database and listed_stores is not None else None,
         )
 
 

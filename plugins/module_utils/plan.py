@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from . import configure, preload, resp, staging, tables
+from . import configure, preload, resp, staging, store_list, tables
 from .errors import listing, suggestion
 from .installation import foreign_build_problem
 from .observe import Database, Observed
 from .settings import LEADER_RESTARTS, SLOTS, Setup, Target
+from .store_list import StoreList
+from .store_plan import StoreChanges
 from .table_list import TableList
 
 
@@ -19,6 +21,8 @@ class Declared:
     settings: dict[str, str] = field(default_factory=dict)
     tables: TableList = field(default_factory=dict)
     tables_exclusive: bool = False
+    # Their tables are among `tables`.
+    stores: StoreList = field(default_factory=dict)
     restart: bool = True
     allow_pending_changes: bool = False
     allow_low_memory: bool = False
@@ -32,6 +36,8 @@ class Plan:
 
     steps: dict[str, list[str]] = field(default_factory=dict)
     diff: list[dict[str, str]] = field(default_factory=list)
+    packages: list[str] = field(default_factory=list)
+    preloads_cron: bool = False
     pending_restart: list[str] = field(default_factory=list)
     # See membership.Member.
     slots: int = 0
@@ -76,7 +82,9 @@ def _edit_configuration(plan: Plan, observed: Observed, wanted: dict[str, str] |
     if obstacles := configure.obstacles(observed.configuration, observed.command_line, wanted):
         plan.refusals += obstacles
         return
-    change = staging.change_for(observed.configuration, Target(wanted, observed.slots.value_for(wanted)))
+    change = staging.change_for(
+        observed.configuration, Target(wanted, observed.slots.value_for(wanted), plan.preloads_cron or None)
+    )
     if change.places:
         plan.diff = change.diff
         plan.add("configure", f"edit {listing(change.places)}")
@@ -171,11 +179,28 @@ def _change_tables(
             )
 
 
+def _prepare_stores(plan: Plan, observed: Observed, declared: Declared, stores: StoreChanges) -> None:
+    plan.refusals += stores.problems
+    plan.notes += stores.notes
+    plan.preloads_cron, plan.packages = stores.needs_cron, stores.packages
+    if stores.needs_cron and not observed.running.has_cron:
+        plan.refusals += observed.slots.cron_problems()
+    if stores.packages and declared.install_packages and observed.platform.has_apt:
+        plan.add("packages", f"install the packages {listing(stores.packages)}")
+    elif stores.packages:
+        plan.refusals.append(
+            f"Stores that expire need pg_cron. Install it ({listing(stores.packages)} on Debian), "
+            "or give the stores expires: false."
+        )
+
+
 def plan_rollout(observed: Observed, declared: Declared) -> Plan:
     plan = _begin(observed)
+    stores = observed.stores.changes(declared.stores) if observed.stores else StoreChanges()
+    _prepare_stores(plan, observed, declared, stores)
     ours = observed.slots.added_to(declared.settings)
     expected = configure.expected_settings(observed.configuration, observed.command_line, ours)
-    wanted = Setup(declared.build, expected)
+    wanted = Setup(declared.build, expected, stores.needs_cron)
     outcome = Setup(declared.build, {**observed.running.settings, **expected})
     is_new_build = observed.installed.build != declared.build
     if is_new_build:
@@ -200,7 +225,9 @@ def plan_rollout(observed: Observed, declared: Declared) -> Plan:
                 plan.add("extension", f"create the extension in database {declared.database}")
             elif is_new_build or database.extension.is_outdated:
                 plan.add("extension", "bring the extension's SQL objects up to the build's version")
-        _change_tables(plan, observed, declared, database, outcome)
+            plan.add("kv_stores", *stores.describe())
+        with_stores = replace(database, candidates={**database.candidates, **stores.candidates})
+        _change_tables(plan, observed, declared, with_stores, outcome)
     if not plan.pending_restart:
         _change_resp(plan, "resp_cleanup", observed.resp.leftovers(outcome))
     plan.outruns_standbys |= bool(observed.running.restart_reasons(wanted)) or "extension" in plan.steps
@@ -215,7 +242,12 @@ def plan_tables(observed: Observed, declared: Declared) -> Plan:
             plan.refusals.append(
                 f"The cache is not running for database {declared.database}. Run rollout.yml."
             )
-        _change_tables(plan, observed, declared, database, observed.running)
+        if new := [
+            name for name in store_list.present(declared.stores) if database.candidates[name].hint is not None
+        ]:
+            plan.refusals.append(f"The stores {listing(new)} have yet to be created. Run rollout.yml.")
+        else:
+            _change_tables(plan, observed, declared, database, observed.running)
     return plan
 
 

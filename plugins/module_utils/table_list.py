@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import string
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Optional
 
 from ansible.module_utils.parsing.convert_bool import boolean
@@ -105,3 +105,10 @@ def parse(entries: Iterable[object]) -> TableList:
             problems.append(f"Table {name} is listed twice with different options. Keep one entry.")
     raise_all(problems)
     return tables
+
+
+def entries(listed: TableList) -> list[dict[str, object]]:
+    """What `parse` reads back as the same list."""
+    return [
+        {"name": name.sql, **(asdict(each) if each else {"state": "absent"})} for name, each in listed.items()
+    ]

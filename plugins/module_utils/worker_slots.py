@@ -31,6 +31,17 @@ class Slots:
     overridden: str | None = None
     # Patroni's value, once we have raised it. Another member may run with it already.
     floor: int = 0
+    # By others' workers that are there to stay.
+    taken: int = 0
+
+    def cron_problems(self) -> list[str]:
+        """One slot for its launcher, and one for the sweep."""
+        if self.base - self.taken >= 2:
+            return []
+        return [
+            f"pg_cron needs 2 slots of {SLOTS}, which is {self.base} with {self.taken} taken. "
+            "Raise it, on standbys first."
+        ]
 
     def value_for(self, settings: Mapping[str, str] | None) -> str | None:
         """What we must assign, if anything. Without settings, what has to outlast a rollback."""

@@ -236,7 +236,10 @@ def token_sources(cluster: Cluster) -> dict[str, str]:
     return {host.name: source.name for host in others if not token or host.member.token_fingerprint != token}
 
 
-def steps_of(group: Group) -> dict[str, list[str]]:
+def steps_of(cluster: Cluster) -> dict[str, list[str]]:
     """Each host's own, and under Patroni the leader's too."""
-    shared = [step for step in LEADERS_STEPS if any(step in host.steps for host in group.hosts)]
-    return {host.name: list(dict.fromkeys(host.steps + shared)) for host in group.hosts}
+    steps = {}
+    for group in cluster.groups:
+        shared = [step for step in LEADERS_STEPS if any(step in host.steps for host in group.hosts)]
+        steps |= {host.name: list(dict.fromkeys(host.steps + shared)) for host in group.hosts}
+    return steps

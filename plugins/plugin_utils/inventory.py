@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 from ansible.module_utils.common.validation import check_type_bool
 
-from ..module_utils import resp_token, settings, table_list
+from ..module_utils import resp_token, settings, store_list, table_list
 from ..module_utils.errors import Failure, raise_all, suggestion
 
 PREFIX = "pg_local_cache_"
@@ -128,11 +128,17 @@ def read(variables: Mapping[str, object]) -> dict[str, Any]:
                 raise Failure(f"{variable} must look like https://host:8008, with no login and no path.")
             if name == "tables":
                 table_list.parse(values[name])
+            elif name == "kv_stores":
+                store_list.parse(values[name])
         except Failure as error:
             problems.append(str(error))
     given = {name: values.get(variable[len(PREFIX) :]) for variable, name in SETTING_OF.items()}
     declared = {name: value for name, value in given.items() if value is not None}
     raise_all(problems + settings.problems(settings.as_text(declared)) + _exposure_problems(values))
+    if stores := store_list.parse(values["kv_stores"]):
+        values["tables"] = table_list.entries(
+            store_list.with_stores(table_list.parse(values["tables"]), stores)
+        )
     # While RESP is off its settings are not written, so changing one costs no restart.
     unused = () if values["resp_enabled"] else settings.RESP_SETTINGS
     values["settings"] = {name: value for name, value in declared.items() if name not in unused}

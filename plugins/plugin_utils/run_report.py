@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -23,7 +24,7 @@ _PAST = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Line:
     host: str
     cluster: str | None = None
@@ -38,7 +39,9 @@ class Line:
     def _failure(self) -> str:
         for result in self.results:
             if result.get("failed") or result.get("unreachable"):
-                message = textwrap.shorten(str(result.get("msg", "")), 100, placeholder=" ...")
+                message = textwrap.shorten(
+                    re.sub(r"^\d+ problems:\s*-", "", str(result.get("msg"))), 100, placeholder=" ..."
+                )
                 return f"{'UNREACHABLE' if result.get('unreachable') else 'FAILED'}: {message}"
         return "FAILED: see above"
 

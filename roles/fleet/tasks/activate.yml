@@ -3,6 +3,12 @@
   ansible.builtin.import_role:
     name: pg_local_cache.lifecycle.activate
 
+- name: Stores
+  ansible.builtin.import_role:
+    name: pg_local_cache.lifecycle.kv_stores
+    rolespec_validate: false
+  when: "'kv_stores' in preflight_steps"
+
 - name: Tables
   ansible.builtin.import_role:
     name: pg_local_cache.lifecycle.tables

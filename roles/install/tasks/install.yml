@@ -34,4 +34,5 @@
     server: "{{ preflight_declared.server }}"
     artifact: "{{ install_build.artifact }}"
     settings: "{{ preflight_declared.variables.settings }}"
+    cron: "{{ preflight_plan.preloads_cron }}"
   register: install_result

@@ -22,6 +22,7 @@
     token: "{{ pg_local_cache_resp_token | default(omit) }}"
     tables: "{{ preflight_declared.variables.tables }}"
     exclusive: "{{ preflight_declared.variables.tables_exclusive }}"
+    stores: "{{ preflight_declared.variables.kv_stores }}"
     compiles_here: "{{ not (preflight_declared.variables.build_host or preflight_declared.variables.artifact_dir) }}"
     pg_config: "{{ preflight_declared.variables.pg_config }}"
     install_packages: "{{ preflight_declared.variables.install_packages }}"
@@ -30,6 +31,8 @@
     leader_restart: "{{ preflight_declared.variables.patroni_leader_restart }}"
     allow_low_memory: "{{ preflight_declared.variables.allow_low_memory }}"
   register: preflight_plan
+  # A refusal bears on the whole cluster, and is told two tasks further on.
+  failed_when: false
 
 - name: Judge each cluster as a whole
   pg_local_cache.lifecycle.fleet:
@@ -38,7 +41,7 @@
   run_once: true # noqa: run-once[task]
   register: preflight_fleet
 
-- name: Refuse a cluster that is not ready
+- name: Refuse what is not ready
   ansible.builtin.fail:
     msg: "{{ preflight_fleet.refusals[inventory_hostname] }}"
   when: inventory_hostname in preflight_fleet.refusals
