@@ -75,6 +75,9 @@
 #define EXECUTOR_RUN_ARGUMENTS query, direction, count, once
 #endif
 
+/* Its own header needs ICU's, which the server's development package does not bring. */
+extern PGDLLIMPORT char *locale_monetary;
+
 /* 15 moved shared memory requests from _PG_init to a hook. */
 #define HAVE_SHMEM_REQUEST_HOOK (PG_VERSION_NUM >= 150000)
 

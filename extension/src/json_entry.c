@@ -14,8 +14,8 @@
 #include "utils/bytea.h"
 #include "utils/float.h"
 #include "utils/lsyscache.h"
-#include "utils/pg_locale.h"
 
+#include "compat.h"
 #include "json_entry.h"
 #include "key.h"
 
