@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from itertools import count
+from dataclasses import dataclass
 from statistics import median
 
 from . import resp
@@ -90,8 +89,7 @@ def distinct_rows(row_counts: Iterable[int], lookups: float) -> float:
 
 
 def fixed_bytes(setup: Setup, backends: int) -> int:
-    budgets = (replace(setup, settings={**setup.settings, "memory_budget_mb": str(mib)}) for mib in count(1))
-    workers = next(mib for mib, each in enumerate(budgets) if not resp.budget_problems(each))
+    workers = resp.buffers_mib(setup) if setup.workers else 0
     return workers * MIB + backends * PER_BACKEND + setup.number("relation_states") * PER_RELATION_STATE
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from . import catalog, extension, health, restart, stores, tables
+from . import catalog, extension, health, restart, store_list, stores, tables
 from .database import DatabaseError, Session
 from .errors import Failure, listing
 from .server import Server
@@ -67,7 +67,8 @@ def _staged(server: Server) -> Setup:
     return replace(staged, settings={name: winners.get(name, each) for name, each in staged.settings.items()})
 
 
-def _judge_setup(report: HostReport, server: Server, running: Setup, wanted: Setup) -> None:
+def _judge_setup(report: HostReport, server: Server, running: Setup, declared: Declared) -> None:
+    wanted = declared.setup
     if running.text("enabled") == "off" and "enabled" not in wanted.settings:
         report.problems.append(
             f"{PREFIX}enabled was turned off outside the inventory. "
@@ -84,10 +85,12 @@ def _judge_setup(report: HostReport, server: Server, running: Setup, wanted: Set
         report.problems += [str(error)] if running.build else []
         return
     report.pending_restart = running.restart_reasons(staged)
-    already_told = wanted.differences(running)
-    if running.build and (
-        strays := [each for each in wanted.differences(staged) if each not in already_told]
-    ):
+    # Others may load pg_cron as they please.
+    changes = replace(wanted, has_cron=True).differences(staged)
+    strays = [each for each in changes if each not in wanted.differences(running)]
+    if store_list.needs_sweep(declared.stores) and running.has_cron and staged.build and not staged.has_cron:
+        strays.append("unload pg_cron")
+    if running.build and strays:
         report.problems.append(
             f"What is staged is not as declared: a restart would {listing(strays)}. Run rollout.yml."
         )
@@ -176,7 +179,7 @@ def examine(server: Server, declared: Declared, verify: bool) -> HostReport:
         with server.cluster_session() as session:
             report.role = "standby" if session.value("SELECT pg_is_in_recovery()") else "primary"
         report.build = running.build
-        _judge_setup(report, server, running, declared.setup)
+        _judge_setup(report, server, running, declared)
         if running.build:
             with server.session() as session:
                 _examine_database(report, session, declared)

@@ -143,6 +143,8 @@ def test_drift_of_what_runs_and_of_what_is_staged(host):
     host.library.rename(aside := host.scratch / "library")
     assert "is not installed" in problems(host)
     aside.rename(host.library)
+    host.sql("ALTER SYSTEM SET shared_preload_libraries = pg_local_cache, pg_cron")
+    assert problems(host) == "", "another library is none of our business"
     host.sql("ALTER SYSTEM SET shared_preload_libraries = auto_explain")
     assert "a restart would unload the library" in problems(host)
 

@@ -34,6 +34,7 @@ def test_missing_drifted_behind_and_failing(site, builds, tmp_path):
     assert advice.says("pg_local_cache_tables: []")
 
     site.cluster.configure({"shared_preload_libraries": "pg_local_cache"})
+    assert "a restart would unload pg_cron" in problems("s")
     site.disconnect()
     site.cluster.pg_ctl("restart")
     assert "need pg_cron, which is not loaded" in problems("s")
