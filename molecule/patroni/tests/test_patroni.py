@@ -1,6 +1,7 @@
 """In order: from two untouched clusters, through all that can happen to them, and back."""
 
 import copy
+import re
 from contextlib import contextmanager
 from itertools import pairwise
 
@@ -11,6 +12,7 @@ import redis
 from devtools.playbooks import kill_with_descendants
 from plugins.module_utils.system import wait_until
 
+OUR_LIBRARIES = ("pg_local_cache", "pg_cron")
 ITEM = 'CRUD:app.public.items:{"id":8}'
 
 
@@ -31,6 +33,18 @@ def original_dcs(clusters):
 
 def resp_client(member, token):
     return redis.Redis(member.address, 6380, password=token, retry=None, socket_timeout=60)
+
+
+def assert_exporters_tell_who_leads(cluster):
+    scrape = (
+        "import urllib.request as web; print(web.urlopen('http://127.0.0.1:19187/metrics').read().decode())"
+    )
+    leader = cluster.leader
+    for member in cluster.members:
+        page = member.host.check_output("python3 -c %s", scrape)
+        metrics = dict(re.findall(r"(?m)^pg_local_cache_(up|in_recovery|ready)\b.* (\d)$", page))
+        is_leader = member is leader
+        assert metrics == {"up": "1", "in_recovery": str(int(not is_leader)), "ready": str(int(is_leader))}
 
 
 def assert_serves(cluster):
@@ -158,6 +172,7 @@ def test_the_rollout(clusters, controller, original_dcs):
 
     for cluster in clusters:
         assert_serves(cluster)
+        assert_exporters_tell_who_leads(cluster)
         assert cluster.leader.resp_token() not in outcome.output + str(cluster.dcs())
         assert theirs(cluster.dcs()) == original_dcs[cluster.name]
     assert len({cluster.leader.resp_token() for cluster in clusters}) == 2
@@ -170,10 +185,10 @@ def theirs(dcs):
     dcs.pop("pg_local_cache", None)
     parameters = dcs["postgresql"]["parameters"]
     for name in list(parameters):
-        if name.startswith("pg_local_cache.") or name == "max_worker_processes":
+        if name.startswith(("pg_local_cache.", "cron.")) or name == "max_worker_processes":
             del parameters[name]
     libraries = [name.strip() for name in parameters["shared_preload_libraries"].split(",")]
-    parameters["shared_preload_libraries"] = ",".join(name for name in libraries if name != "pg_local_cache")
+    parameters["shared_preload_libraries"] = ",".join(name for name in libraries if name not in OUR_LIBRARIES)
     return dcs
 
 
@@ -190,6 +205,24 @@ def test_a_second_run_changes_nothing(clusters, controller, declared):
     assert_nothing_is_left_to_do(clusters, controller, declared)
 
 
+def test_an_upgrade(clusters, controller, declared, source_with):
+    old = {cluster.leader.build() for cluster in clusters}
+    tokens = [cluster.leader.resp_token() for cluster in clusters]
+    declared["pg_local_cache_source_dir"] = source_with("/* The next release. */\n")
+
+    with rolling_restart(clusters):
+        controller.run("rollout.yml", **declared)
+
+    for cluster in clusters:
+        assert cluster.leader.build() not in old
+        assert_serves(cluster)
+        assert_exporters_tell_who_leads(cluster)
+    assert [cluster.leader.resp_token() for cluster in clusters] == tokens
+    for cluster in clusters:
+        # Sweeps are a minute apart, so a later test looks for this row.
+        cluster.leader.rows("INSERT INTO sessions VALUES ('expired', '1', now()), ('kept', '2', NULL)")
+
+
 def test_an_upgrade_that_does_not_start_never_reaches_the_leader(on_each, controller, broken):
     @on_each
     def _(cluster):
@@ -200,8 +233,8 @@ def test_an_upgrade_that_does_not_start_never_reaches_the_leader(on_each, contro
         assert_serves(cluster)
 
 
-def test_a_configuration_that_does_not_start_never_reaches_the_leader(on_each, controller):
-    too_much = {"pg_local_cache_memory_budget_mb": 8192, "pg_local_cache_allow_low_memory": True}
+def test_a_configuration_that_does_not_start_never_reaches_the_leader(on_each, controller, declared):
+    too_much = {**declared, "pg_local_cache_memory_budget_mb": 8192, "pg_local_cache_allow_low_memory": True}
 
     @on_each
     def _(cluster):
@@ -217,18 +250,11 @@ def test_a_configuration_that_does_not_start_never_reaches_the_leader(on_each, c
         assert_serves(cluster)
 
 
-def test_an_upgrade(clusters, controller, declared, source_with):
-    old = {cluster.leader.build() for cluster in clusters}
-    tokens = [cluster.leader.resp_token() for cluster in clusters]
-    declared["pg_local_cache_source_dir"] = source_with("/* The next release. */\n")
-
-    with rolling_restart(clusters):
-        controller.run("rollout.yml", **declared)
-
-    for cluster in clusters:
-        assert cluster.leader.build() not in old
-        assert_serves(cluster)
-    assert [cluster.leader.resp_token() for cluster in clusters] == tokens
+def test_the_leader_since_the_upgrade_sweeps_the_store(on_each):
+    @on_each
+    def _(cluster):
+        leader = cluster.leader
+        eventually(lambda: leader.rows("SELECT key FROM sessions") == [("kept",)])
 
 
 def test_a_failover(clusters, on_each, controller, declared):
@@ -249,6 +275,12 @@ def test_a_failover(clusters, on_each, controller, declared):
         assert_serves(cluster)
 
     assert_nothing_is_left_to_do(clusters, controller, declared)
+
+
+def test_the_health_gate_passes(controller, declared):
+    outcome = controller.run("health.yml", pg_local_cache_health_verify=True, **declared)
+
+    assert outcome.says("Healthy hosts: 6 of 6.")
 
 
 @pytest.mark.parametrize(
@@ -292,10 +324,18 @@ def test_the_rollback(clusters, controller, original_dcs):
 
     for cluster, raised in zip(clusters, slots, strict=True):
         dcs = cluster.dcs()
-        assert dcs["postgresql"]["parameters"].pop("max_worker_processes") == raised
-        assert dcs == original_dcs[cluster.name]
+        assert "pg_local_cache" not in str(dcs)
+        assert theirs(dcs) == original_dcs[cluster.name]
+        assert dcs["postgresql"]["parameters"]["max_worker_processes"] == raised
         for member in cluster.members:
             assert member.build() is None
             assert member.files_named_after_us() == []
-        assert "local_cache" not in cluster.leader.host.check_output("runuser -u postgres -- pg_dumpall -s")
+        leader = cluster.leader
+        assert leader.rows("SELECT extname FROM pg_extension ORDER BY 1") == [("pg_cron",), ("plpgsql",)]
+        # The store stays, with what sweeps it.
+        assert leader.rows("SELECT rolname FROM pg_roles WHERE rolname ~ 'cache'") == [
+            ("local_cache_sweeper",)
+        ]
+        assert leader.value("SHOW cron.database_name") == "app"
+        assert leader.rows("SELECT key FROM sessions") == [("kept",)]
     assert set(controller.run("rollback.yml").count("changed").values()) == {0}

@@ -4,6 +4,9 @@ pg_local_cache_memory_budget_mb: 48
 pg_local_cache_tables:
   - {name: public.items, writable: true}
   - public.counter
+pg_local_cache_kv_stores:
+  - {name: public.sessions, kind: table}
+pg_local_cache_monitoring: true
 
 pg_local_cache_build_host: "{{ members | first }}"
 pg_local_cache_artifact_dir: /run/guests/builds
