@@ -16,13 +16,13 @@ def test_hosts_lack_what_the_rollout_must_install(servers):
             assert not server.host.package(package).is_installed
 
 
-def test_check_mode_prints_a_partial_plan_and_writes_nothing(servers, controller):
+def test_check_mode_prints_the_plan_and_writes_nothing(servers, controller):
     for server in servers:
         server.host.check_output("touch /run/before-check")
 
     outcome = controller.run("rollout.yml", "--check", "--diff")
 
-    assert outcome.says("This plan is partial: without psycopg")
+    assert outcome.says("The run first installs python3-psycopg")
     assert outcome.says("RESTART the server")
     for server in servers:
         assert files_changed_since(server.host, "/run/before-check") == ""
