@@ -12,9 +12,10 @@ pg_local_cache_build_host: "{{ members | first }}"
 pg_local_cache_artifact_dir: /run/guests/builds
 
 pg_local_cache_pgbouncer_host: "{{ members | first }}"
+# As in common/group_vars, which the play that sets up PgBouncer reads.
 pg_local_cache_pgbouncer_port: 6432
 pg_local_cache_pgbouncer_user: operator
-pg_local_cache_pgbouncer_password: pgbouncer-never-to-be-shown
+pg_local_cache_pgbouncer_password: never-to-be-shown
 
 pg_local_cache_resp_enabled: true
 pg_local_cache_resp_workers: 1
