@@ -42,6 +42,17 @@ class Cluster:
     def postmasters(self):
         return {member.name: member.started_at() for member in self.members}
 
+    def state(self):
+        """What a run that fails must leave as it was. Files count: Patroni may restart a server at will."""
+        settings = "SELECT json_object_agg(name, setting) FROM pg_settings WHERE name ~ 'local_cache|preload'"
+        return {
+            "leader": (self.leader.name, self.leader.started_at()),
+            "errors": len(self.direct.errors),
+            "dcs": self.dcs(),
+            "settings": [member.value(settings) for member in self.members],
+            "libraries": [member.library.exists and member.library.sha256sum for member in self.members],
+        }
+
     def pgbouncer_is_paused(self):
         return self.members[0].pgbouncer_is_paused()
 

@@ -94,21 +94,10 @@ def rolling_restart(clusters):
 @contextmanager
 def failing_on_the_first_replica(cluster):
     """The leader and the other replica never notice, and all is put back."""
-
-    def state():
-        settings = "SELECT json_object_agg(name, setting) FROM pg_settings WHERE name ~ 'local_cache|preload'"
-        return {
-            "leader": (cluster.leader.name, cluster.leader.started_at()),
-            "errors": len(cluster.direct.errors),
-            "dcs": cluster.dcs(),
-            "settings": [member.value(settings) for member in cluster.members],
-            "libraries": [member.library.exists and member.library.sha256sum for member in cluster.members],
-        }
-
-    before, postmasters = state(), cluster.postmasters()
+    before, postmasters = cluster.state(), cluster.postmasters()
     yield
     assert len(cluster.postmasters().items() - postmasters.items()) == 1
-    assert state() == before
+    assert cluster.state() == before
 
 
 @contextmanager
@@ -154,16 +143,13 @@ def test_check_mode_changes_nothing(clusters, controller, original_dcs):
         assert [member.files_named_after_us() for member in cluster.members] == [[], [], []]
 
 
-def test_a_first_rollout_that_does_not_start_stops_at_the_canarys_first_replica(clusters, controller, broken):
-    canary, other = clusters
-    untouched = other.postmasters(), other.dcs()
-
-    with failing_on_the_first_replica(canary):
-        outcome = controller.attempt("rollout.yml", **broken)
-        assert not outcome.succeeded
-        assert outcome.says("this build cannot start"), outcome.output
-
-    assert (other.postmasters(), other.dcs()) == untouched
+def test_a_first_rollout_that_does_not_start_never_reaches_the_leader(on_each, controller, broken):
+    @on_each
+    def _(cluster):
+        with failing_on_the_first_replica(cluster):
+            outcome = controller.attempt("rollout.yml", cluster.limit, **broken)
+            assert not outcome.succeeded
+            assert outcome.says("this build cannot start"), outcome.output
 
 
 def test_the_rollout(clusters, controller, original_dcs):
@@ -223,14 +209,19 @@ def test_an_upgrade(clusters, controller, declared, source_with):
         cluster.leader.rows("INSERT INTO sessions VALUES ('expired', '1', now()), ('kept', '2', NULL)")
 
 
-def test_an_upgrade_that_does_not_start_never_reaches_the_leader(on_each, controller, broken):
-    @on_each
-    def _(cluster):
-        with failing_on_the_first_replica(cluster):
-            outcome = controller.attempt("rollout.yml", cluster.limit, **broken)
-            assert not outcome.succeeded
-            assert outcome.says("this build cannot start"), outcome.output
-        assert_serves(cluster)
+@pytest.mark.parametrize("name", ["orders", "billing"])
+def test_an_upgrade_that_does_not_start_ends_at_the_canarys_first_replica(clusters, controller, broken, name):
+    canary, other = sorted(clusters, key=lambda cluster: cluster.name != name)
+    untouched = other.postmasters(), other.state()
+
+    with failing_on_the_first_replica(canary):
+        choice = f"{{{{ cluster_name == '{name}' }}}}"
+        outcome = controller.attempt("rollout.yml", pg_local_cache_canary=choice, **broken)
+        assert not outcome.succeeded
+        assert outcome.says("this build cannot start"), outcome.output
+
+    assert (other.postmasters(), other.state()) == untouched
+    assert_serves(canary)
 
 
 def test_a_configuration_that_does_not_start_never_reaches_the_leader(on_each, controller, declared):
