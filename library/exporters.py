@@ -85,15 +85,14 @@ OPTIONS = {
 def provide(server: Server, records: Records, parameters: Parameters, check_mode: bool) -> Result:
     endpoint = Endpoint(parameters["address"], parameters["port"])
     with server.cluster_session() as session:
-        is_standby = session.value("SELECT pg_is_in_recovery()")
         if not session.value("SELECT true FROM pg_database WHERE datname = %s", server.database):
             raise Failure(f"Database {server.database} does not exist. Correct pg_local_cache_database.")
     in_database = monitor_role.provide(server)
+    awaits_primary = bool(in_database) and not server.takes_writes()
     on_host = exporters.provide(
         server, records, endpoint, parameters["prometheus"], parameters["install_packages"]
     )
-    result = perform("Exporters", on_host if is_standby else in_database + on_host, check_mode)
-    awaits_primary = is_standby and bool(in_database)
+    result = perform("Exporters", on_host if awaits_primary else in_database + on_host, check_mode)
     if awaits_primary:
         result["warnings"] = ["This standby's metrics start once its primary has monitoring too."]
     if not check_mode:

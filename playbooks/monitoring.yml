@@ -6,14 +6,11 @@
   tasks:
     - name: Work under the run lock
       block:
-        - name: Read the inventory
-          pg_local_cache.lifecycle.declaration:
-          register: preflight_declared
-
-        - name: Take the run lock
-          pg_local_cache.lifecycle.lock:
-            server: "{{ preflight_declared.server }}"
-          register: preflight_lock
+        - name: Begin
+          ansible.builtin.import_role:
+            name: pg_local_cache.lifecycle.preflight
+            tasks_from: begin.yml
+            rolespec_validate: false
 
         - name: Set up monitoring
           ansible.builtin.import_role:

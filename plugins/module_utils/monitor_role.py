@@ -208,9 +208,9 @@ def remove(server: Server) -> list[Action]:
     """From every database: copies have the schema too, and so has one that used to be the cached one."""
     with server.cluster_session() as session:
         role = _described(session, _ROLE)
-        if not (role and role.is_ours) or session.value("SELECT pg_is_in_recovery()"):
-            return []
         current = session.value("SELECT current_database()")
+    if not (role and role.is_ours and server.takes_writes()):
+        return []
     if role.owns_objects:
         raise Failure(f"The role {NAME} is to be dropped, and owns objects. Move them with REASSIGN OWNED.")
     actions = []
