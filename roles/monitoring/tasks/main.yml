@@ -45,3 +45,4 @@
     provisioning: "{{ lookup('ansible.builtin.file', 'grafana/provisioning.yml', rstrip=false) }}"
   delegate_to: "{{ preflight_declared.variables.prometheus_host or inventory_hostname }}"
   when: preflight_declared.variables.prometheus_host is truthy
+  register: monitoring_registration
