@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 from . import cron, store_catalog, store_list, sweep
@@ -11,7 +12,9 @@ from .database import DatabaseError, Session
 from .errors import Failure, listing
 from .server import Server
 from .store_list import StoreList
-from .store_plan import Found, Step, StoreChanges, owned_by_ordinary_roles
+from .store_plan import Found
+from .store_steps import Step, StoreChanges
+from .sweep_plan import owned_by_ordinary_roles
 from .table_list import TableName
 from .tables import Patience
 
@@ -73,7 +76,8 @@ class SweepStatus:
     figures: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
-def _why_behind(server: Server, scheduler: cron.Cron, is_running: bool) -> str:
+def _why_behind(server: Server, session: Session, is_running: bool) -> str:
+    scheduler = cron.observe(server, session, prefers_sweeper=False)
     job = scheduler.jobs.get(cron.job_names(server.database)[0])
     if not (scheduler.is_loaded and job and job.active):
         return "pg_cron is not running the sweep. Run rollout.yml."
@@ -99,12 +103,12 @@ def sweep_status(server: Server, listed: StoreList) -> SweepStatus:
             return status
         if unswept := [name for name in store_list.swept(listed) if name not in figures]:
             status.problems.append(f"No sweep is set up for {listing(unswept)}. Run rollout.yml.")
+        why_behind = cache(partial(_why_behind, server, session))
         for name, row in figures.items():
             if row.failing:
                 status.problems.append(f"The sweep of store {name} is failing: {row.error.rstrip('.')}.")
             elif row.seconds_behind > sweep.BEHIND_SECONDS:
-                scheduler = cron.observe(server, session, prefers_sweeper=False)
-                why = _why_behind(server, scheduler, row.seconds_since_sweep < sweep.BEHIND_SECONDS)
+                why = why_behind(row.seconds_since_sweep < sweep.BEHIND_SECONDS)
                 status.problems.append(
                     f"The sweep of store {name} is {row.seconds_behind:.0f} s behind. {why}"
                 )

@@ -70,8 +70,8 @@ CREATE OR REPLACE FUNCTION local_cache_kv.advance(INOUT s local_cache_kv.sweeps,
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '1s' AS $$
 DECLARE
     -- A transaction that deletes more than max_dirty_keys rows empties the table's part of the cache.
-    batch bigint := least(1000, (SELECT setting::int FROM pg_settings
-                                  WHERE name = 'pg_local_cache.max_dirty_keys'));
+    batch bigint := least(1000, substring(current_setting('pg_local_cache.max_dirty_keys', true)
+                                          FROM '^[1-9][0-9]*$')::bigint);
     inserts bigint := pg_stat_get_tuples_inserted(s.store);
     deleted bigint;
 BEGIN

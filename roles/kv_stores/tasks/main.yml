@@ -5,3 +5,4 @@
     stores: "{{ preflight_declared.variables.kv_stores }}"
     lock_timeout_ms: "{{ preflight_declared.variables.table_lock_timeout_ms }}"
     retry_seconds: "{{ preflight_declared.variables.table_retry_seconds }}"
+  register: kv_stores_result
