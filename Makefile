@@ -67,3 +67,4 @@ endef
 bench: $(VENV)/requirements-dev.done
 	$(BIN)/python -m benchmarks $(OPTIONS)
 	$(if $(OPTIONS),,$(BIN)/python -m benchmarks.lifecycle)
+	$(if $(OPTIONS),,$(BIN)/python -m benchmarks.patroni)

@@ -13,11 +13,14 @@ extends_documentation_fragment:
   - pg_local_cache.lifecycle.server
   - pg_local_cache.lifecycle.server.settings
   - pg_local_cache.lifecycle.server.cron
+  - pg_local_cache.lifecycle.server.members
 options:
-  only_rehearse:
-    description: Only prove that the server would start with these settings.
-    type: bool
-    default: false
+  only:
+    description: >-
+      V(rehearse) only proves that the server would start with these settings. V(switch_off) only turns the
+      kill switch, and leaves all else as it is.
+    type: str
+    choices: [rehearse, switch_off]
   state:
     description: Whether the server is to load the cache.
     type: str
@@ -53,6 +56,7 @@ from ..module_utils import configure, staging
 from ..module_utils.errors import Failure, listing, raise_all
 from ..module_utils.module import (
     CRON,
+    MEMBERS,
     SERVER,
     SETTINGS,
     STATE,
@@ -63,12 +67,20 @@ from ..module_utils.module import (
     settings_of,
 )
 from ..module_utils.observe import observe_slots
+from ..module_utils.patroni_job import await_health
 from ..module_utils.rehearsal import rehearse
 from ..module_utils.server import Server
-from ..module_utils.settings import Setup, Target
+from ..module_utils.settings import SLOTS, Setup, Target
 from ..module_utils.system import wait_until
 
-OPTIONS = {**SERVER, **SETTINGS, **CRON, **STATE, "only_rehearse": {"type": "bool", "default": False}}
+OPTIONS = {
+    **SERVER,
+    **SETTINGS,
+    **CRON,
+    **MEMBERS,
+    **STATE,
+    "only": {"type": "str", "choices": ["rehearse", "switch_off"]},
+}
 RELOAD_SECONDS = 10
 
 
@@ -80,8 +92,21 @@ def reload(server: Server, wanted: Setup) -> None:
         raise Failure(f"The reload did not {reasons}. The server's log says why.")
 
 
+def switch_off(server: Server, check_mode: bool) -> Result:
+    configuration = server.configuration()
+    settings = {**configure.staged_settings(configuration), "enabled": "off"}
+    target = Target(settings, settings.get(SLOTS))
+    places = staging.change_for(configuration, target).places
+    if not check_mode:
+        staging.write(server, target, server.configuration)
+        reload(server, Setup(settings={"enabled": "off"}))
+    return {"changed": True, "places": places, "reloaded": True, "pending_restart": []}
+
+
 def work(parameters: Parameters, check_mode: bool) -> Result:
     with changing(parameters, check_mode) as server:
+        if parameters["only"] == "switch_off":
+            return switch_off(server, check_mode)
         settings = settings_of(parameters) if parameters["state"] == "present" else None
         cron = parameters["cron"] and settings is not None
         configuration, running = server.configuration(), server.running()
@@ -90,7 +115,7 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
         if settings is not None:
             raise_all(slots.problems(settings))
             wanted = server.expected(server.installed_build(), slots.added_to(settings), cron)
-        if parameters["only_rehearse"]:
+        if parameters["only"] == "rehearse":
             rehearse(server, settings, cron=cron)
             return {"changed": False, "places": [], "reloaded": False, "pending_restart": []}
         target = Target(settings, slots.value_for(settings), cron or None)
@@ -98,6 +123,9 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
         needs_reload, pending = bool(running.reload_reasons(wanted)), running.restart_reasons(wanted)
         if change.places and pending and not check_mode:
             rehearse(server, settings, cron=cron)
+            # The plan may be old by now, and a member that has joined since lacks the library.
+            if server.patroni:
+                await_health(server.patroni, parameters["members"])
         # Another member may have written the DCS, and this one still has to apply it.
         if (change.places or server.patroni) and not check_mode:
             server.remember()

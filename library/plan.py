@@ -102,6 +102,15 @@ member:
   description: What M(pg_local_cache.lifecycle.fleet) needs to judge this server's cluster.
   type: dict
   returned: also with a refusal too
+members:
+  description: The names of the Patroni cluster's members.
+  type: list
+  elements: str
+  returned: success
+switches_off:
+  description: Whether the kill switch is declared and not yet in force.
+  type: bool
+  returned: also with a refusal
 token_file:
   description: Where the RESP token is, or would be.
   type: str
@@ -213,10 +222,13 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
             "failed": True,
             "msg": problems_text(list(dict.fromkeys(plan.refusals))),
             "member": asdict(member),
+            "switches_off": plan.switches_off,
         }
     return {
         **result_of(plan, check_mode),
         "goal": goal,
+        "members": list(observed.patroni.members) if observed.patroni else [],
+        "switches_off": plan.switches_off,
         "member": asdict(member),
         "token_file": str(token_file.path),
         "diff": plan.diff,

@@ -13,6 +13,7 @@ author: The pg_local_cache project
 extends_documentation_fragment:
   - pg_local_cache.lifecycle.server
   - pg_local_cache.lifecycle.server.leader_restart
+  - pg_local_cache.lifecycle.server.members
 options:
   members_restarted:
     description: The other members of the Patroni cluster that run the new setup. One of them may take over.
@@ -102,7 +103,7 @@ summary:
 from dataclasses import replace
 
 from ..module_utils.drain import Drain
-from ..module_utils.module import LEADER_RESTART, SERVER, Parameters, Result, changing, run_module
+from ..module_utils.module import LEADER_RESTART, MEMBERS, SERVER, Parameters, Result, changing, run_module
 from ..module_utils.pgbouncer import PgBouncer
 from ..module_utils.restart import Restarter, Turn, staged_setup
 from ..module_utils.server import Server
@@ -110,6 +111,7 @@ from ..module_utils.server import Server
 OPTIONS = {
     **SERVER,
     **LEADER_RESTART,
+    **MEMBERS,
     "members_restarted": {"type": "list", "elements": "str", "default": []},
     "members_waiting": {"type": "list", "elements": "str", "default": []},
     "only_finish": {"type": "bool", "default": False},
@@ -158,7 +160,10 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
         if check_mode:
             return {"changed": True, "summary": ["The server would be restarted."]}
         turn = Turn(
-            parameters["members_restarted"], parameters["members_waiting"], parameters["leader_restart"]
+            parameters["members"],
+            parameters["members_restarted"],
+            parameters["members_waiting"],
+            parameters["leader_restart"],
         )
         outcome = restarter.restart(turn)
     if outcome.outage is None:

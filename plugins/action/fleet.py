@@ -40,11 +40,17 @@ class Play:
         plan, declared = self.registered(name, "preflight_plan"), self.registered(name, "preflight_declared")
         if "member" not in plan:
             return None
-        token = str(self.hostvars[name].get("pg_local_cache_resp_token") or "").strip()
+        variables = self.hostvars[name]
+        token = str(variables.get("pg_local_cache_resp_token") or "").strip()
         return Host(
             name,
             Member.load(plan["member"]),
-            {**declared["variables"], "source_dir": declared["build"], "resp_token": token and hash(token)},
+            {
+                **declared["variables"],
+                "source_dir": declared["build"],
+                "resp_token": token and hash(token),
+                "machine": variables.get("ansible_host", name),
+            },
             steps=list(plan.get("steps", [])),
             leaves_restart_pending=bool(plan.get("pending_restart")),
             is_refused="steps" not in plan,
@@ -54,12 +60,12 @@ class Play:
         plans = {host: self.registered(host, "preflight_plan") for host in self.hosts}
         return {host: plan["msg"] for host, plan in plans.items() if plan and "steps" not in plan}
 
-    def is_canary(self, host: str) -> bool:
-        return bool(self.registered(host, "preflight_declared").get("variables", {}).get("canary"))
+    def declared(self, host: str, variable: str) -> Any:
+        return self.registered(host, "preflight_declared").get("variables", {}).get(variable)
 
 
 def _order_notes(rounds: Rounds) -> dict[str, list[str]]:
-    batches, notes = rounds.batches(), {}
+    batches, notes = [batch for batch in rounds.batches if batch[0].restarts], {}
     for number, batch in enumerate(batches):
         for run in batch:
             turns = [stage.hosts[0] for stage in run.queue if stage.action == "restart"]
@@ -95,9 +101,12 @@ class ActionModule(Action):
         refusals, accepted = play.own_refusals(), []
         steps: dict[str, list[str]] = {}
         sources: dict[str, str] = {}
-        lines = {}
+        lines, seen = {}, {host.name for host in hosts}
+        silent = {host: play.declared(host, "database") for host in play.hosts if host not in seen}
         for cluster in fleet.clusters_of(hosts):
-            if problems := fleet.refusals(cluster, goal):
+            database = cluster.hosts[0].variables["database"]
+            suspects = [host for host, declared in silent.items() if declared in (None, database)]
+            if problems := fleet.refusals(cluster, goal, suspects):
                 refusals = {host.name: problems_text(problems) for host in cluster.hosts} | refusals
             else:
                 accepted.append(cluster)
@@ -108,7 +117,7 @@ class ActionModule(Action):
                 lines[host.name] = run_report.Line(
                     host.name, cluster.name, host.role, own, host.leaves_restart_pending
                 )
-        lost_canaries = [host for host in {*play.failed, *refusals} if play.is_canary(host)]
+        lost_canaries = [host for host in {*play.failed, *refusals} if play.declared(host, "canary")]
         batch_size = min((host.variables["batch_size"] for host in hosts), default=1)
         rounds = Rounds.of(accepted, goal, batch_size, sorted(lost_canaries))
         notes = _order_notes(rounds)
@@ -140,7 +149,7 @@ class ActionModule(Action):
         }
 
     def _report(self, play: Play) -> None:
-        progress = self._load() or Progress(Rounds([], 1), {})
+        progress = self._load() or Progress(Rounds([]), {})
         lines = [progress.lines.get(host) or run_report.Line(host) for host in play.hosts]
         for line in lines:
             registered = play.hostvars.raw_get(line.host).values()

@@ -85,6 +85,15 @@ options:
     default: false
 """
 
+    MEMBERS = r"""
+options:
+  members:
+    description: The members that the Patroni cluster must have, no more and no fewer. By default any.
+    type: list
+    elements: str
+    default: []
+"""
+
     LEADER_RESTART = r"""
 options:
   leader_restart:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,8 @@ class Record:
 
     # Parameters that are not ours by name, and were not in the DCS before us.
     created: list[str] = field(default_factory=list)
+    # Their max_worker_processes, and what we added to it. These outlast a rollback, as the sum does.
+    base_slots: int = 0
     added_slots: int = 0
 
     @classmethod
@@ -34,7 +36,11 @@ class Record:
         fields = dict(dynamic.get(RECORD_KEY) or {"version": RECORD_VERSION})
         if fields.pop("version", None) != RECORD_VERSION:
             raise Failure(f"The key {RECORD_KEY} in {DCS} is from a newer release. Use that release.")
-        return cls(**fields)
+        record = cls(**fields)
+        # Whoever lowers the value takes ours first.
+        return replace(
+            record, added_slots=max(0, min(record.added_slots, _slots(dynamic) - record.base_slots))
+        )
 
 
 def parameters_of(dynamic: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,6 +49,10 @@ def parameters_of(dynamic: Mapping[str, Any]) -> dict[str, Any]:
 
 def _texts(parameters: Mapping[str, Any]) -> dict[str, str]:
     return as_text({name.lower(): value for name, value in parameters.items() if value is not None})
+
+
+def _slots(dynamic: Mapping[str, Any]) -> int:
+    return number(_texts(parameters_of(dynamic)).get(SLOTS, str(DEFAULT)))
 
 
 @dataclass(frozen=True)
@@ -88,7 +98,7 @@ class DcsConfiguration(Configuration):
 
     @property
     def slots(self) -> int:
-        return number(_texts(parameters_of(self.dynamic)).get(SLOTS, str(DEFAULT)))
+        return _slots(self.dynamic)
 
     def obstacles(self, is_adding: bool) -> list[str]:
         if is_adding:
@@ -134,7 +144,7 @@ def patch_for(configuration: DcsConfiguration, target: Target, may_lower_slots: 
     lower = [each for each in configuration.assignments_of(preload.SETTING) if each.path != DCS]
     base = next((each.value for each in reversed(lower) if each not in configuration.beating_ours()), "")
     old_list = current.get(preload.SETTING, base)
-    new_list = preload.edited(old_list, target.settings is not None, target.cron)
+    new_list = preload.edited(old_list, target.settings is not None and target.is_loading, target.cron)
     if preload.SETTING in created and preload.paths(new_list) == preload.paths(base):
         wanted[preload.SETTING] = None
     elif new_list != old_list:
@@ -154,10 +164,15 @@ def patch_for(configuration: DcsConfiguration, target: Target, may_lower_slots: 
     created |= {name for name in changes if name not in current and name not in _OURS}
     created -= {name for name, value in changes.items() if value is None}
     added = max(0, record.added_slots + slots - configuration.slots)
-    new_record = None if target.settings is None else Record(sorted(created), added)
+    kept = Record(
+        sorted(created & {SLOTS} if target.settings is None else created),
+        slots - added if added else 0,
+        added,
+    )
+    new_record = kept if added or target.settings is not None else None
     if (
         not changes
-        and (new_record or Record()) == record
+        and (kept.created, added) == (record.created, record.added_slots)
         and (new_record or RECORD_KEY not in configuration.dynamic)
     ):
         return None

@@ -12,9 +12,7 @@ from .database import Session
 from .errors import Failure
 from .patroni import Patroni
 from .patroni_api import SYNCHRONOUS, is_true
-from .replication import Replication, Standby
-
-CATCH_UP_SECONDS = 5
+from .replication import CATCH_UP_SECONDS, Replication, Standby
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Membership:
     has_successor: bool = True
     # Whether commits wait when no standby is left to confirm them.
     is_strict: bool = False
-    # Members that stream from this one and keep up.
+    # Members that stream from this one and keep up, or are not meant to stream.
     caught_up: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     write_obstacle: str | None = None
@@ -102,9 +100,8 @@ def observe(patroni: Patroni, session: Session, links: Replication) -> Membershi
         has_successor=bool(view.successors()),
         is_strict=view.is_synchronous
         and is_true(patroni.api.dynamic_configuration().get("synchronous_mode_strict")),
-        caught_up=replication.caught_up(
-            session, [peer.name for peer in followers], CATCH_UP_SECONDS, delayed
-        ),
-        faults=view.faults([patroni.name]),
+        caught_up=replication.caught_up(session, [peer.name for peer in followers], CATCH_UP_SECONDS, delayed)
+        + [peer.name for peer in view.peers if peer.tags.get("nostream")],
+        faults=view.faults({patroni.name, *(peer.name for peer in view.peers)}),
         write_obstacle=obstacle,
     )

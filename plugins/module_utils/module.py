@@ -40,6 +40,7 @@ SERVER = {
 STATE = {"state": {"type": "str", "default": "present", "choices": ["present", "absent"]}}
 SETTINGS = {"settings": {"type": "dict", "default": {}}}
 CRON = {"cron": {"type": "bool", "default": False}}
+MEMBERS = {"members": {"type": "list", "elements": "str", "default": []}}
 LEADER_RESTART = {
     "leader_restart": {
         "type": "str",

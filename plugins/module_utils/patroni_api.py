@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from .errors import Failure, listing
 
 LEADERS, SYNCHRONOUS = ("leader", "standby_leader"), ("sync_standby", "quorum_standby")
-# Before 3.0.4 every healthy member is "running". Only a standby cluster's leader may live on the archive.
+# Before 3.0.4 every healthy member is "running".
 _HEALTHY = ("running", "streaming")
 # Deleting a key that is not there passes every guard of a write, and writes nothing.
 _NO_CHANGE = {"pg_local_cache_absent": None}
@@ -35,7 +35,8 @@ class Peer:
 
     @property
     def is_healthy(self) -> bool:
-        return self.state in _HEALTHY or (self.role, self.state) == ("standby_leader", "in archive recovery")
+        may_use_archive = self.role == "standby_leader" or bool(self.tags.get("nostream"))
+        return self.state in _HEALTHY or (may_use_archive and self.state == "in archive recovery")
 
     @property
     def priority(self) -> int:
@@ -74,10 +75,14 @@ class ClusterView:
             key=lambda peer: -peer.priority,
         )
 
+    def newcomers(self, expected: Collection[str]) -> list[str]:
+        return [peer.name for peer in self.peers if expected and peer.name not in expected]
+
     def faults(self, expected: Collection[str] = ()) -> list[str]:
         found = [f"{peer.name} is {peer.state or 'down'}" for peer in self.peers if not peer.is_healthy]
         if gone := sorted(set(expected) - {peer.name for peer in self.peers}):
             found.append(f"it has lost {listing(gone)}")
+        found += [f"{name} has joined since the run began" for name in self.newcomers(expected)]
         found += ["it has no leader"] * (self.leader is None) + ["it is paused"] * self.is_paused
         return found + [f"{each} is scheduled" for each in self.appointments]
 

@@ -29,14 +29,14 @@ _LOGIN_VARIABLES = {"username": "PGUSER", "password": "PGPASSWORD"} | {
 }
 
 
-def await_health(patroni: Patroni, peers: Collection[str] = ()) -> ClusterView:
+def await_health(patroni: Patroni, members: Collection[str] = ()) -> ClusterView:
     def is_healthy() -> bool:
         view = patroni.api.cluster()
-        return view.is_paused or not view.faults(peers)
+        return view.is_paused or bool(view.newcomers(members)) or not view.faults(members)
 
     wait_until(is_healthy, SETTLE_SECONDS, interval=0.25)
     view = patroni.api.cluster()
-    if faults := view.faults(peers):
+    if faults := view.faults(members):
         raise Failure(
             f"The Patroni cluster {patroni.scope} is not fit to go on: {listing(faults)}. "
             "Put that right, and run again."
@@ -100,9 +100,10 @@ class PatroniService:
         """Patroni starts a stopped server at its next loop. Until then it reports the last failure."""
         if not self._start_is_queued:
             self._stale_until = time.monotonic() + 15
-            self.patroni.api.touch()
-            if self.patroni.api.cluster().is_paused:
-                self.patroni.api.request("POST", "/restart", {}, self.timeout)
+            with suppress(Failure):
+                self.patroni.api.touch()
+                if self.patroni.api.cluster().is_paused:
+                    self.patroni.api.request("POST", "/restart", {}, self.timeout)
         self._start_is_queued = False
 
     def _state(self) -> str:
@@ -130,7 +131,10 @@ class PatroniJob(Job):
         return PatroniService(self.patroni, self.journal, self.timeout)
 
     def _target(self, setup: Setup) -> Target:
-        return Target(setup.settings if setup.build else None, self.journal.slots_before, self._cron_before())
+        """Even the last resort leaves the settings alone: the other members run with them."""
+        previous = self.journal.previous
+        settings = previous.settings if previous.build else None
+        return Target(settings, self.journal.slots_before, self._cron_before(), is_loading=bool(setup.build))
 
     def finish_interrupted(self) -> None:
         super().finish_interrupted()
@@ -143,12 +147,13 @@ class PatroniJob(Job):
         if successor is None:
             super()._restart(postmaster)
             return
-        can_probe = self._pooler_reaches_primary()
+        writable = [name for name in self.journal.paused_databases if self._reaches_primary([name])]
         self._pause()
         self._stop(postmaster)
         with suppress(Failure):
-            self._hand_over(lambda view: view.is_led_by_another(self.patroni.name), can_probe)
+            self._hand_over(lambda view: view.is_led_by_another(self.patroni.name), writable)
         self._start_or_restore()
+        self._require_catching_up()
         leader = await_health(self.patroni).leader
         assert leader
         if leader.name == self.patroni.name:
@@ -156,9 +161,9 @@ class PatroniJob(Job):
             return
         self.summary.append(f"Switched over to {leader.name}, and restarted as a replica.")
         if self.journal.switches_back:
-            self._switch_back(leader.name, can_probe)
+            self._switch_back(leader.name, writable)
 
-    def _switch_back(self, leader: str, can_probe: bool) -> None:
+    def _switch_back(self, leader: str, writable: list[str]) -> None:
         name, api = self.patroni.name, self.patroni.api
 
         def may_lead() -> bool:
@@ -166,29 +171,26 @@ class PatroniJob(Job):
             is_confirming = any(peer.name == name and peer.role in SYNCHRONOUS for peer in view.peers)
             return is_confirming or not view.is_synchronous
 
-        with self.server.cluster_session() as session:
-            is_ready = replication.catches_up(session, self.timeout)
-        if not (is_ready and wait_until(may_lead, 25, interval=0.25)):
-            reason = "is not a synchronous standby" if is_ready else "has not caught up"
-            self.summary.append(f"Did not switch back, since this member {reason}.")
+        if not wait_until(may_lead, 25, interval=0.25):
+            self.summary.append("Did not switch back, since this member is not a synchronous standby.")
             return
         self._pause()
         _, text = api.request("POST", "/switchover", {"leader": leader, "candidate": name}, self.timeout)
         if not wait_until(lambda: not api.cluster().is_led_by(leader), 5, interval=0.25):
             raise Failure(f"The rollout is in force, but Patroni did not switch back: {text.strip()}.")
-        self._hand_over(lambda view: view.leader is not None and view.leader.is_healthy, can_probe)
+        self._hand_over(lambda view: view.leader is not None and view.leader.is_healthy, writable)
         now = await_health(self.patroni).leader
         self.summary.append(
             "Switched back." if now and now.name == name else f"In switching back: {text.strip()}."
         )
 
-    def _hand_over(self, is_done: Callable[[ClusterView], bool], can_probe: bool) -> None:
+    def _hand_over(self, is_done: Callable[[ClusterView], bool], writable: list[str]) -> None:
         """Clients that PgBouncer let go too early would reach the former leader, and fail to write."""
         if not (self.pgbouncer and self.journal.paused_databases):
             return
         wait_until(lambda: is_done(self.patroni.api.cluster()), ELECTION_SECONDS, interval=0.05)
         has_moved = wait_until(
-            lambda: can_probe and self._pooler_reaches_primary(), self.pgbouncer.timeout, 0.05
+            lambda: writable and self._reaches_primary(writable), self.pgbouncer.timeout, 0.05
         )
         if not has_moved:
             self.summary.append(
@@ -197,9 +199,9 @@ class PatroniJob(Job):
             )
         self._resume()
 
-    def _pooler_reaches_primary(self) -> bool:
-        targets = self.pgbouncer.targets(self.journal.paused_databases) if self.pgbouncer else set()
-        return bool(targets) and all(self._is_primary(host, port) for host, port in targets)
+    def _reaches_primary(self, databases: list[str]) -> bool:
+        assert self.pgbouncer
+        return all(self._is_primary(host, port) for host, port in self.pgbouncer.targets(databases))
 
     def _is_primary(self, host: str, port: int) -> bool:
         """With Patroni's own logins, which every member accepts from the others."""

@@ -6,21 +6,24 @@ import socket
 import time
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from ipaddress import ip_address
 
 from .database import Endpoint
 from .errors import Failure, suggestion
 from .table_list import quoted
 
 
-def _own_address(host: str) -> str | None:
-    """The address behind a name, if it is this machine's. A socket directory counts as loopback."""
+def is_local(host: str) -> bool:
+    """Whether a name means whichever machine uses it."""
+    return host[:1] in "/@" or host in ("localhost", "::1") or host.startswith("127.")
+
+
+def _is_this_machine(host: str) -> bool:
     with suppress(OSError):
-        family, *_, address = socket.getaddrinfo(host if host[:1] not in "/@" else "localhost", 0)[0]
+        family, *_, address = socket.getaddrinfo("localhost" if is_local(host) else host, 0)[0]
         with socket.socket(family) as probe:
             probe.bind(address)
-        return str(address[0])
-    return None
+        return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,17 @@ class PgBouncer:
     def targets(self, databases: list[str]) -> set[tuple[str, int]]:
         """Where these databases lead just now."""
         rows = (row for name, row in self._rows().items() if name in databases)
-        return {(row["host"] or self.endpoint.host, int(row["port"])) for row in rows}
+        is_elsewhere = not _is_this_machine(self.endpoint.host)
+        hosts = ((row["host"], int(row["port"])) for row in rows)
+        return {
+            (self.endpoint.host if not host or (is_elsewhere and is_local(host)) else host, port)
+            for host, port in hosts
+        }
 
     def _leads_here(self, row: dict[str, str], port: int) -> bool:
         """Loopback and sockets mean PgBouncer's own host, which may be another."""
-        address = _own_address(row["host"])
-        is_relative = address is not None and ip_address(address).is_loopback
-        return row["port"] == str(port) and bool(_own_address(self.endpoint.host) if is_relative else address)
+        host = self.endpoint.host if is_local(row["host"]) else row["host"]
+        return row["port"] == str(port) and _is_this_machine(host)
 
     def databases_to_pause(self, only_local_port: int | None = None) -> list[str]:
         """Those that someone else has paused are not ours to resume."""

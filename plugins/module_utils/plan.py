@@ -38,6 +38,8 @@ class Plan:
     diff: list[dict[str, str]] = field(default_factory=list)
     packages: list[str] = field(default_factory=list)
     preloads_cron: bool = False
+    # Even if all else is refused.
+    switches_off: bool = False
     pending_restart: list[str] = field(default_factory=list)
     # See membership.Member.
     slots: int = 0
@@ -128,7 +130,7 @@ def _put_into_force(plan: Plan, observed: Observed, declared: Declared, wanted: 
         others = pending.on_restart + pending.on_reload
         # With as many workers as before, a new sum comes from a change to the value that we add to.
         slots = wanted.settings.get(SLOTS)
-        if slots and int(slots) != observed.slots.running and wanted.workers == observed.running.workers:
+        if slots and int(slots) != observed.slots.running and 0 < wanted.workers == observed.running.workers:
             others.append(SLOTS)
         if others and not declared.allow_pending_changes:
             plan.refusals.append(
@@ -202,6 +204,9 @@ def plan_rollout(observed: Observed, declared: Declared) -> Plan:
     expected = configure.expected_settings(observed.configuration, observed.command_line, ours)
     wanted = Setup(declared.build, expected, stores.needs_cron)
     outcome = Setup(declared.build, {**observed.running.settings, **expected})
+    is_on = observed.running.settings.get("enabled") == "on"
+    is_staged = preload.mentions_ours(configure.staged_preload(observed.configuration))
+    plan.switches_off = is_on and is_staged and declared.settings.get("enabled") == "off"
     is_new_build = observed.installed.build != declared.build
     if is_new_build:
         _install(plan, observed, declared)
@@ -260,7 +265,11 @@ def plan_rollback(observed: Observed, declared: Declared) -> Plan:
     elif databases:
         plan.inherited_extensions = [each.database for each in observed.extensions]
     _edit_configuration(plan, observed, None)
-    _put_into_force(plan, observed, declared, Setup())
+    # After a rollout that stopped halfway, some members have yet to follow Patroni's raised value.
+    floor = observed.slots.floor
+    _put_into_force(plan, observed, declared, Setup(settings={SLOTS: str(floor)} if floor else {}))
+    if (kept := observed.slots.value_for(None)) and plan.steps:
+        plan.notes.append(f"{SLOTS} stays at {kept}, since no standby may have less than its primary.")
     if plan.pending_restart:
         return plan
     _change_resp(plan, "resp_cleanup", observed.resp.leftovers())

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from .database import Session
 from .system import wait_until
 
+# A standby that needs longer to replay what is already written counts as lagging.
+CATCH_UP_SECONDS = 5
 # A logical sender has a database; a base backup is not a standby yet. An idle slot waits for one.
 _STANDBYS = """
 SELECT r.application_name AS name, coalesce(s.slot_name, '') AS slot, r.sync_state <> 'async' AS confirms,

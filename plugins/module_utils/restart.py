@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from . import configure, health, preload, replication, staging
 from .drain import Drain
 from .errors import Failure, listing
 from .observe import server_manager
-from .patroni import Patroni
 from .patroni_job import PatroniJob, await_health, await_successor
 from .pgbouncer import PgBouncer
 from .rehearsal import rehearse
+from .replication import CATCH_UP_SECONDS
 from .restart_job import Job, Journal
 from .server import Server
 from .settings import LEADER_RESTARTS, SLOTS, Setup
@@ -24,6 +25,8 @@ from .state import State
 class Turn:
     """This server's place among the other members of its Patroni cluster, by their names."""
 
+    # All that the cluster had when the run was planned.
+    members: Collection[str] = ()
     restarted: Collection[str] = ()
     waiting: Collection[str] = ()
     leader_restart: str = LEADER_RESTARTS[0]
@@ -41,9 +44,9 @@ def staged_setup(server: Server) -> Setup:
     """What the server would run after a restart."""
     configuration = server.configuration()
     libraries = configure.staged_preload(configuration)
-    if not preload.has_ours(libraries):
-        return Setup()
     settings = configure.staged_settings(configuration)
+    if not preload.has_ours(libraries):
+        return Setup(settings={SLOTS: settings[SLOTS]} if SLOTS in settings else {})
     return server.expected(server.installed_build(), settings, preload.has(libraries, preload.CRON))
 
 
@@ -61,10 +64,10 @@ class Restarter:
     def finish_interrupted(self, state: State) -> None:
         self._job(state).finish_interrupted()
 
-    def _journal(self, wanted: Setup, successor: str | None, turn: Turn) -> Journal:
-        server, postmaster = self.server, self.server.postmaster()
-        stderr, is_standby = postmaster.stderr_name(), server.is_standby()
-        is_same_database = server.running().settings.get("database") == wanted.settings.get("database")
+    def _journal(self, turn: Turn) -> Journal:
+        server, postmaster, wanted = self.server, self.server.postmaster(), staged_setup(self.server)
+        stderr, running = postmaster.stderr_name(), server.running()
+        is_same_database = running.settings.get("database") == wanted.settings.get("database")
         return Journal(
             unit=server_manager(server).unit,
             launch=postmaster.launch(),
@@ -72,56 +75,71 @@ class Restarter:
             wanted=wanted,
             previous=server.running(only_from=server.configuration().loaded_from),
             served_tables=health.served_tables(server) if is_same_database else [],
-            # A standby's restart is no reason to hold the primary's clients.
-            paused_databases=self.pgbouncer.databases_to_pause(server.port if is_standby else None)
-            if self.pgbouncer
-            else [],
-            successor=successor,
             switches_back=turn.leader_restart == "switchover_and_back",
-            is_replica=bool(
-                server.patroni and not server.patroni.api.cluster().is_led_by(server.patroni.name)
-            ),
-            slots_before=None if turn.restarted else server.running().text(SLOTS),
+            slots_before=None if turn.restarted else running.text(SLOTS),
         )
 
-    def _successor(self, patroni: Patroni, turn: Turn) -> str | None:
-        view = patroni.api.cluster()
-        if not view.is_led_by(patroni.name) or turn.leader_restart == "in_place" or not view.successors():
-            return None
-        return await_successor(self.server, patroni, turn.restarted)
-
     def restart(self, turn: Turn) -> Outcome:
-        server, patroni, wanted = self.server, self.server.patroni, staged_setup(self.server)
+        try:
+            return self._restart(turn)
+        except Failure as error:
+            if self.server.patroni and not turn.restarted and self._withdraw(turn):
+                raise Failure(
+                    f"{error}\nNo member has restarted, so the DCS was put back as it was."
+                ) from error
+            raise
+
+    def _withdraw(self, turn: Turn) -> bool:
+        """The leader must not start, for whatever reason, with what no replica has proved."""
+        with suppress(Failure):
+            journal = self._journal(turn)
+            if not self.server.interrupted_restart() and self.server.running().restart_reasons(
+                journal.wanted
+            ):
+                self._job(replace(self.server.remember(), restart=asdict(journal))).unstage(journal.previous)
+                return True
+        return False
+
+    def _leads(self, turn: Turn) -> bool:
+        patroni = self.server.patroni
+        return bool(patroni and await_health(patroni, turn.members).is_led_by(patroni.name))
+
+    def _successor(self, turn: Turn) -> str | None:
+        patroni = self.server.patroni
+        if patroni and turn.leader_restart != "in_place" and patroni.api.cluster().successors():
+            return await_successor(self.server, patroni, turn.restarted)
+        return None
+
+    def _restart(self, turn: Turn) -> Outcome:
+        server, patroni = self.server, self.server.patroni
         if obstacle := server_manager(server).obstacle:
             raise Failure(obstacle)
-        peers = [*turn.restarted, *turn.waiting]
-        if patroni:
-            if await_health(patroni, peers).is_led_by(patroni.name) and turn.waiting:
-                return Outcome()
-            staging.await_patroni(server, patroni)
-        rehearse(server, configure.staged_settings(server.configuration()) if wanted.build else None)
-        with server.cluster_session() as session:
-            was_streaming = replication.is_streaming(session)
-            interrupted = self.drain.prepare(session)
-        # Draining takes a while, so the roles are read again.
-        if patroni and await_health(patroni, peers).is_led_by(patroni.name) and turn.waiting:
+        if self._leads(turn) and turn.waiting:
             return Outcome()
-        successor = self._successor(patroni, turn) if patroni else None
-        state = server.remember(asdict(self._journal(wanted, successor, turn)))
-        report = self._job(state).restart(server.postmaster())
+        if patroni:
+            staging.await_patroni(server, patroni)
+        is_loading = staged_setup(server).build is not None
+        rehearse(server, configure.staged_settings(server.configuration()) if is_loading else None)
+        with server.cluster_session() as session:
+            interrupted = self.drain.prepare(session)
+            keeps_up = replication.is_streaming(session) and replication.catches_up(session, CATCH_UP_SECONDS)
+        # Draining takes a while, so the roles are read again.
+        if (leads := self._leads(turn)) and turn.waiting:
+            return Outcome()
+        successor = self._successor(turn) if leads else None
+        # A standby's restart is no reason to hold the primary's clients.
+        only_port = server.port if server.is_standby() else None
+        journal = replace(
+            self._journal(turn),
+            paused_databases=self.pgbouncer.databases_to_pause(only_port) if self.pgbouncer else [],
+            keeps_up=keeps_up and not successor,
+            successor=successor,
+            is_replica=bool(patroni) and not leads,
+        )
+        report = self._job(server.remember(asdict(journal))).restart(server.postmaster())
         if report is None:
             return Outcome()
-        if was_streaming or successor:
-            self._await_catching_up()
         if patroni:
-            await_health(patroni, peers)
+            await_health(patroni, turn.members)
         cut_short = [f"The restart interrupted {listing(interrupted)}."] if interrupted else []
-        return Outcome(report["summary"] + cut_short, report["outage"], successor=successor)
-
-    def _await_catching_up(self) -> None:
-        with self.server.cluster_session() as session:
-            if not replication.catches_up(session, self.timeout):
-                raise Failure(
-                    f"This standby has restarted, but has not caught up after {self.timeout} s. See its log, "
-                    "and run again when it has."
-                )
+        return Outcome(report["summary"] + cut_short, report["outage"], successor)

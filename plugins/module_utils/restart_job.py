@@ -6,12 +6,12 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import health, preload, staging
+from . import health, preload, replication, staging
 from .database import DatabaseError
 from .detached import Value, run_detached
 from .errors import Failure, listing
@@ -25,6 +25,9 @@ from .settings import SLOTS, Setup, Target
 from .state import State
 from .system import wait_until
 
+# How long clients are held for a server that has not even begun to stop.
+HOLD_SECONDS = 30
+
 
 @dataclass(frozen=True)
 class Journal:
@@ -37,7 +40,9 @@ class Journal:
     # With only those settings that came from our file.
     previous: Setup
     served_tables: list[str]
-    paused_databases: list[str]
+    paused_databases: list[str] = field(default_factory=list)
+    # It is a standby that has to catch up again.
+    keeps_up: bool = False
     # The rest is for Patroni. With a successor, the restart is a switchover to that member.
     successor: str | None = None
     switches_back: bool = False
@@ -143,7 +148,7 @@ class Job:
         self._owes_a_start = True
         try:
             self.service.stop(postmaster)
-            if not wait_until(lambda: postmaster.status() == "stopping", self.timeout, interval=0.002):
+            if not self._await(lambda: postmaster.status() == "stopping", HOLD_SECONDS, self.timeout):
                 raise NeverStopped(
                     f"The server had not begun to stop after {self.timeout} s. See its service's log."
                 )
@@ -154,10 +159,15 @@ class Job:
         # A unit may stop it with SIGTERM, which waits for every client until systemd kills it.
         if isinstance(self.service, SystemdService) and postmaster.is_running():
             postmaster.request_fast_shutdown()
-        if not wait_until(lambda: not postmaster.is_running(), self.timeout, interval=0.002):
-            with suppress(Failure):
-                self._resume()
-            wait_until(lambda: not postmaster.is_running(), math.inf, interval=0.1)
+        self._await(lambda: not postmaster.is_running(), self.timeout, math.inf)
+
+    def _await(self, condition: Callable[[], bool], holding: float, longer: float) -> bool:
+        """PgBouncer's clients are let go between the two waits."""
+        if wait_until(condition, holding, interval=0.002):
+            return True
+        with suppress(Failure):
+            self._resume()
+        return wait_until(condition, longer, interval=0.1)
 
     def _accepts_connections(self) -> bool:
         postmaster = Postmaster.of(self.server.data_dir)
@@ -200,10 +210,19 @@ class Job:
                 raise Failure(f"The restart did not {listing(differences)}.")
             if self.journal.wanted.build and not self.server.is_standby():
                 health.require_still_served(self.server, self.journal.served_tables)
+            if self.journal.keeps_up:
+                with suppress(Failure):
+                    self._resume()
+                self._require_catching_up()
         except Failure as error:
             # Returning clients may take every connection, or a lock. That is no reason for a second outage.
             if not (isinstance(error, DatabaseError) and error.is_from_load):
                 raise Failure(f"The server came back unhealthy. {error}") from error
+
+    def _require_catching_up(self) -> None:
+        with self.server.cluster_session() as session:
+            if not replication.catches_up(session, self.timeout):
+                raise Failure(f"As a standby it has not caught up within {self.timeout} s.")
 
     def _start_or_restore(self) -> None:
         try:
@@ -243,24 +262,33 @@ class Job:
         slots = self.journal.previous.settings.get(SLOTS)
         return Target(setup.settings if setup.build else None, slots, self._cron_before())
 
-    def _return_to(self, setup: Setup) -> None:
-        """Files first: whoever starts the server next, by whatever means, gets what worked."""
+    def unstage(self, setup: Setup) -> None:
         if setup.build:
             installation = self.server.installation_at(Path(self.state.pkglibdir), Path(self.state.sharedir))
             installation.restore(setup.build)
         read = partial(self.server.configuration_at, Path(self.state.config_file))
         staging.write(self.server, self._target(setup), read, is_undoing=True)
+
+    def _distance_to(self, setup: Setup) -> list[str]:
+        """Under Patroni the worker slots may have to stay raised."""
+        settings = {name: value for name, value in setup.settings.items() if name != SLOTS}
+        return self.server.running().restart_reasons(replace(setup, settings=settings))
+
+    def _return_to(self, setup: Setup) -> None:
+        """Files first: whoever starts the server next, by whatever means, gets what worked."""
+        failed = Postmaster.of(self.server.data_dir)
+        self.unstage(setup)
         self._await_end_of_recovery()
         if postmaster := Postmaster.of(self.server.data_dir):
             wait_until(self.service.is_settled, 30, interval=0.1)
             # Whatever supervises the server may have started it again meanwhile.
             with suppress(DatabaseError):
-                if not self.server.running().restart_reasons(setup):
+                if postmaster != failed and not self._distance_to(setup):
                     return
             self._stop(postmaster)
         self._start()
         with suppress(DatabaseError):
-            if differences := self.server.running().restart_reasons(setup):
+            if differences := self._distance_to(setup):
                 raise Failure(f"The restart did not {listing(differences)}.")
 
     def _log_lines(self) -> str:

@@ -123,6 +123,8 @@ class Target:
     slots: str | None = None
     # Whether to preload pg_cron. None leaves it as it is.
     cron: bool | None = None
+    # False leaves the settings in Patroni's DCS, and takes only the library out.
+    is_loading: bool = True
 
 
 @dataclass(frozen=True)
@@ -156,7 +158,8 @@ class Setup:
 
     def restart_reasons(self, wanted: Setup) -> list[str]:
         if wanted.build is None:
-            return ["unload the library"] if self.build else []
+            changes = [f"change {change}" for change in self._changes(wanted, reloadable=False)]
+            return ["unload the library"] if self.build else changes
         cron = ["load pg_cron"] if wanted.has_cron and not self.has_cron else []
         if self.build is None:
             return [f"load build {wanted.build}", *cron]

@@ -32,6 +32,18 @@ def change_for(configuration: Configuration, target: Target) -> Change:
     return Change([str(path) for path in edits], configure.diff(configuration, edits))
 
 
+def _persist(condition: Callable[[], bool], complaint: str) -> None:
+    """Through a short outage of the API or of the DCS."""
+
+    def holds() -> bool:
+        with suppress(Failure):
+            return condition()
+        return False
+
+    if not (wait_until(holds, DCS_SECONDS, interval=0.25) or condition()):
+        raise Failure(complaint)
+
+
 def await_patroni(server: Server, patroni: Patroni) -> None:
     """Until this member would start PostgreSQL with the parameters that the DCS has now."""
 
@@ -42,8 +54,9 @@ def await_patroni(server: Server, patroni: Patroni) -> None:
             return dcs.parameters_of(applied) == dcs.parameters_of(patroni.api.dynamic_configuration())
         return False
 
-    if not wait_until(has_applied, DCS_SECONDS, interval=0.25):
-        raise Failure(f"Patroni has not applied its DCS's configuration after {DCS_SECONDS} s. See its log.")
+    _persist(
+        has_applied, f"Patroni has not applied its DCS's configuration after {DCS_SECONDS} s. See its log."
+    )
 
 
 def write(
@@ -69,6 +82,5 @@ def write(
             patroni.api.patch(patch.body())
         return patch is None
 
-    if not wait_until(is_written, DCS_SECONDS, interval=0.25):
-        raise Failure(f"Something else keeps changing {dcs.DCS}. Stop it, and run again.")
+    _persist(is_written, f"Something else keeps changing {dcs.DCS}. Stop it, and run again.")
     await_patroni(server, patroni)

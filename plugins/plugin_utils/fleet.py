@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from ..module_utils import pgbouncer
 from ..module_utils.errors import listing
 from ..module_utils.membership import Member, Membership
 
@@ -23,7 +24,7 @@ _SHARED_UNDER_PATRONI = ("settings", "tables", "tables_exclusive", "kv_stores", 
 class Host:
     name: str
     member: Member
-    # By short name. The build id stands in for source_dir.
+    # By short name. The build id stands in for source_dir, and `machine` is ansible_host.
     variables: Mapping[str, Any] = field(default_factory=dict)
     steps: list[str] = field(default_factory=list)
     leaves_restart_pending: bool = False
@@ -32,6 +33,17 @@ class Host:
     @property
     def is_standby(self) -> bool:
         return self.member.replication.is_standby
+
+    @property
+    def pooled_databases(self) -> set[tuple[str, int, str | None]]:
+        """What it would pause, by PgBouncer's address and port. None stands for every database."""
+        host, port = self.variables.get("pgbouncer_host") or "", self.variables.get("pgbouncer_port")
+        address = self.variables.get("machine", self.name) if pgbouncer.is_local(host) else host
+        return (
+            {(address, port, name) for name in self.variables.get("pgbouncer_databases") or [None]}
+            if port
+            else set()
+        )
 
     @property
     def role(self) -> str:
@@ -122,7 +134,8 @@ def _absent_members(group: Group) -> list[str]:
     if absent := sorted(set(group.memberships[0].members) - present):
         return [
             f"The Patroni cluster {group.name} also has {listing(absent)}. Every member must be in the play: "
-            "add it to the inventory, drop --limit, or put right what failed on it above."
+            "add it to the inventory, drop --limit, or put right what failed on it above. One that cannot "
+            "start for want of the library needs `make -C extension install` first."
         ]
     return []
 
@@ -200,7 +213,18 @@ def _needs_every_member(hosts: list[Host], goal: str) -> bool:
     )
 
 
-def refusals(cluster: Cluster, goal: str) -> list[str]:
+def _unseen_members(group: Group, silent: Collection[str]) -> list[str]:
+    """Patroni forgets a member soon after it goes down, and that one could not start again."""
+    if not (silent and any(host.member.outruns_standbys for host in group.hosts)):
+        return []
+    return [
+        f"{listing(silent)} could not be examined, and may belong to the Patroni cluster {group.name}. Put "
+        "right what failed above. If it does not belong, leave it out with --limit."
+    ]
+
+
+def refusals(cluster: Cluster, goal: str, silent: Collection[str] = ()) -> list[str]:
+    """`silent` are hosts of the play, declared for the same database, that could not say what they are."""
     found = []
     is_delicate = _needs_every_member(cluster.hosts, goal)
     if is_delicate and (refused := [host.name for host in cluster.hosts if host.is_refused]):
@@ -214,7 +238,7 @@ def refusals(cluster: Cluster, goal: str) -> list[str]:
         if not _needs_every_member(group.hosts, goal):
             continue
         if goal != "tables":
-            found += _absent_members(group) or _unfit(group)
+            found += _absent_members(group) or _unfit(group) or _unseen_members(group, silent)
         elif not group.hosts[-1].variables.get("allow_standbys"):
             found += _absent_members(group)
     if goal == "rollback":
@@ -238,7 +262,7 @@ def token_sources(cluster: Cluster) -> dict[str, str]:
 
 def steps_of(cluster: Cluster) -> dict[str, list[str]]:
     """Each host's own, and under Patroni the leader's too."""
-    steps = {}
+    steps: dict[str, list[str]] = {}
     for group in cluster.groups:
         shared = [step for step in LEADERS_STEPS if any(step in host.steps for host in group.hosts)]
         steps |= {host.name: list(dict.fromkeys(host.steps + shared)) for host in group.hosts}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
@@ -41,6 +40,7 @@ class Run:
     restarts: bool
     is_canary: bool
     deferrals_left: int
+    pooled_databases: set[tuple[str, int, str | None]]
     current: Stage | None = None
 
     @classmethod
@@ -66,6 +66,15 @@ class Run:
             restarts=restarts,
             is_canary=any(host.variables.get("canary") for host in hosts),
             deferrals_left=DEFERRALS if any(turn.group for turn in turns) else 0,
+            pooled_databases={each for host in hosts for each in host.pooled_databases},
+        )
+
+    def shares_pooler_with(self, other: Run) -> bool:
+        """The first to finish would resume the other's clients."""
+        return any(
+            own[:2] == theirs[:2] and (own[2] == theirs[2] or None in (own[2], theirs[2]))
+            for own in self.pooled_databases
+            for theirs in other.pooled_databases
         )
 
     def requeue(self, stage: Stage) -> None:
@@ -87,38 +96,64 @@ class Run:
         return {stage.hosts[0]: order}
 
 
+def _in_batches(runs: list[Run], size: int) -> list[list[Run]]:
+    batches: list[list[Run]] = []
+    for run in runs:
+        fitting = (
+            each for each in batches if len(each) < size and not any(map(run.shares_pooler_with, each))
+        )
+        if batch := next(fitting, None):
+            batch.append(run)
+        else:
+            batches.append([run])
+    return batches
+
+
 @dataclass
 class Rounds:
-    waiting: list[Run]
-    batch_size: int
+    # Those that have yet to begin.
+    batches: list[list[Run]]
     # The hosts whose failure has ended the restarts.
     halted_by: list[str] = field(default_factory=list)
     active: list[Run] = field(default_factory=list)
-    has_begun: bool = False
+    has_sent_canary: bool = False
     stopped: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, clusters: Iterable[Cluster], goal: str, batch_size: int, halted_by: list[str]) -> Rounds:
-        return cls(
-            [run for cluster in clusters if (run := Run.of(cluster, goal)).hosts], batch_size, halted_by
+        """What needs no restart goes first: the kill switch, or a canary that an earlier run left failing."""
+        runs = [run for cluster in clusters if (run := Run.of(cluster, goal)).hosts]
+        quiet = [run for run in runs if not run.restarts]
+        restarting = sorted((run for run in runs if run.restarts), key=lambda run: not run.is_canary)
+        canaries = max(1, sum(run.is_canary for run in restarting))
+        batches = _in_batches(restarting[:canaries], batch_size) + _in_batches(
+            restarting[canaries:], batch_size
         )
+        return cls([quiet, *batches] if quiet else batches, halted_by)
 
     def most(self) -> int:
         """No run takes more rounds."""
-        batches = 1 + math.ceil(max(0, sum(run.restarts for run in self.waiting) - 1) / self.batch_size)
-        return batches * max((len(run.queue) + run.deferrals_left for run in self.waiting), default=0)
+        lengths = [max(len(run.queue) + run.deferrals_left for run in batch) for batch in self.batches]
+        restarting = [length for length, batch in zip(lengths, self.batches) if batch[0].restarts]
+        # A canary that is lost before its turn is replaced by another cluster, which may be larger.
+        return sum(lengths) + (max(restarting) - restarting[0] if restarting else 0)
+
+    @property
+    def waiting(self) -> list[Run]:
+        return [run for batch in self.batches for run in batch]
 
     @property
     def is_over(self) -> bool:
-        return not self.waiting and not any(run.queue for run in self.active)
+        return not any(run.queue for run in self.active + self.waiting)
 
-    def batches(self) -> list[list[Run]]:
-        """Of those that restart, if nothing fails."""
-        runs = [run for run in self.waiting if run.restarts]
-        canaries = [] if self.has_begun else [run for run in runs if run.is_canary] or runs[:1]
-        rest = [run for run in runs if not any(run is canary for canary in canaries)]
-        later = [rest[start : start + self.batch_size] for start in range(0, len(rest), self.batch_size)]
-        return [canaries, *later] if canaries else later
+    def _next_batch(self) -> list[Run]:
+        self.batches = [left for batch in self.batches if (left := [run for run in batch if run.queue])]
+        batch = self.batches.pop(0) if self.batches else []
+        if batch and batch[0].restarts and not self.has_sent_canary:
+            self.has_sent_canary = True
+            if not batch[0].is_canary:
+                batch, self.batches = batch[:1], [batch[1:], *self.batches]
+        return batch
 
     def _stop(self, run: Run, reason: str, failed: Collection[str]) -> dict[str, Order]:
         left = [host for host in run.hosts if host not in failed] if run.queue else []
@@ -131,7 +166,7 @@ class Rounds:
     ) -> dict[str, Order]:
         orders: dict[str, Order] = {}
         for run in self.active + self.waiting:
-            if lost := [host for host in run.hosts if host in failed]:
+            if lost := [host for host in run.hosts if host in failed and host not in self.stopped]:
                 # Before its turn, only a canary's failure says anything of the other clusters.
                 self.halted_by += lost if run.current or run.is_canary else []
                 orders |= self._stop(run, f"{listing(lost)}, in the same cluster, has failed", failed)
@@ -150,13 +185,7 @@ class Rounds:
     def next(self, failed: Collection[str], deferred: Collection[str] = ()) -> dict[str, Order]:
         """`deferred` have found in the last round that they lead, while other members still wait."""
         orders = self._stop_what_must_not_go_on(failed, deferred)
-        self.active = [run for run in self.active if run.queue]
-        self.waiting = [run for run in self.waiting if run.queue]
-        if not self.active:
-            # What needs no restart, the kill switch for one, waits for nobody.
-            self.active = [run for run in self.waiting if not run.restarts] + next(iter(self.batches()), [])
-            self.waiting = [run for run in self.waiting if not any(run is each for each in self.active)]
-            self.has_begun = True
+        self.active = [run for run in self.active if run.queue] or self._next_batch()
         for run in self.active:
             orders |= run.advance()
         return orders

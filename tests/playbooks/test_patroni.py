@@ -164,7 +164,12 @@ def test_synchronous_mode_with_a_nofailover_member_and_a_switch_back(new_cluster
     assert outcome.says("came from the cache")
 
     cluster.set(pause=True)
-    cluster.controller(enabled=False, memory_budget_mb=64).run("rollout.yml", "--limit=db0")
+    refused = cluster.controller(enabled=False, memory_budget_mb=32).attempt("rollout.yml", "--limit=db0")
+    assert refused.says("Every member must be in the play")
+    assert (
+        cluster.api.dynamic_configuration()["postgresql"]["parameters"]["pg_local_cache.memory_budget_mb"]
+        == "64"
+    )
     eventually(lambda: all(host.setting("pg_local_cache.enabled") == "off" for host in cluster.hosts))
     cluster.set(pause=None)
 
@@ -192,6 +197,33 @@ def test_a_failover_in_mid_run(new_cluster):
         [cluster.hosts[0].builds.current.id] * 2,
         ["items"],
     )
+
+
+def test_the_dcs_does_not_stay_changed_when_the_first_replica_cannot_restart(new_cluster):
+    cluster = new_cluster({}, {}, postgresql={"parameters": {"work_mem": "5MB"}})
+    replica, original = cluster.hosts[1], cluster.api.dynamic_configuration()
+    replica.module("install", **replica.install_arguments(replica.builds.current))
+    assert "db0 has joined since the run began" in replica.refusal("config", members=["db1"])
+    assert cluster.api.dynamic_configuration() == original
+
+    replica.module("config", settings={"port": 6380}, members=["db0", "db1"])
+    with replica.cluster.connect(autocommit=False) as delaying:
+        delaying.execute("SELECT 1")
+        message = replica.refusal("restart", long_transaction_seconds=0, drain_timeout_seconds=0)
+    assert "the DCS was put back" in message
+    assert cluster.api.dynamic_configuration() == original
+
+
+def test_a_rollback_after_half_a_rollout_leaves_every_member_with_the_same_worker_slots(new_cluster):
+    cluster = new_cluster({}, {})
+    for host in cluster.hosts:
+        host.module("install", **host.install_arguments(host.builds.current))
+    cluster.hosts[1].module("config", settings={"port": 6380})
+    cluster.hosts[1].module("restart")
+    assert cluster.controller().run("rollback.yml").says("max_worker_processes stays at 12")
+    assert [host.setting("max_worker_processes") for host in cluster.hosts] == ["12", "12"]
+    assert cluster.builds == [None, None]
+    assert cluster.hosts[0].plan(settings={"port": 6380})["member"]["slots"] == 12
 
 
 def test_a_single_member_restarts_in_place_and_is_restored_when_that_fails(new_cluster):

@@ -67,7 +67,12 @@ def test_only_our_entries_change_and_an_undone_rollout_leaves_none(
         assert preload.paths(preload.without_ours(configure.staged_preload(now))) == expected
 
     rolled_back = converged(files, now.dynamic, Target(None))
-    assert (rolled_back.slots, dcs.RECORD_KEY in rolled_back.dynamic) == (slots + 4, False)
+    assert (rolled_back.slots, dcs.Record.of(rolled_back.dynamic).added_slots) == (slots + 4, 4)
+    lowered = merged(rolled_back.dynamic, {"postgresql": {"parameters": {SLOTS: slots}}})
+    assert dcs.RECORD_KEY not in converged(files, lowered, Target(None)).dynamic
+    last_resort = converged(files, now.dynamic, Target(history[-1], is_loading=False))
+    assert not preload.has_ours(configure.staged_preload(last_resort))
+    assert configure.staged_settings(last_resort) == configure.staged_settings(now)
     assert preload.paths(configure.staged_preload(rolled_back)) == expected
 
     undone = converged(

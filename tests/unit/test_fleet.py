@@ -178,6 +178,28 @@ def test_a_failed_build_stops_other_clusters_only_if_it_is_the_chosen_canarys():
     assert first_orders("a-0", ["a-1"]) == {"a-0": "stop", "b-0": "stop", "c-0": "stop"}
 
 
+def test_a_canary_that_an_earlier_run_left_failing_still_holds_the_others_back():
+    rounds = Rounds.of(fleet.clusters_of(plain("a", 1, steps=["tables"]) + plain("b", 2)), "rollout", 5, [])
+    assert list(rounds.next([])) == ["a-0"]
+    assert {order.action for order in rounds.next(["a-0"]).values()} == {"stop"}
+
+
+def test_clusters_that_would_pause_the_same_databases_are_in_different_batches():
+    def behind(name, *databases):
+        variables = {"pgbouncer_host": "pool", "pgbouncer_port": 6432, "pgbouncer_databases": databases}
+        return host(name, name, variables=variables)
+
+    own = [host(name, name, variables={"pgbouncer_port": 6432}) for name in "fg"]
+    hosts = [behind("a"), behind("b", "x"), behind("c", "y"), behind("d"), behind("e", "x"), *own]
+    batches = Rounds.of(fleet.clusters_of(hosts), "rollout", 5, []).batches
+    assert ["".join(run.name for run in batch) for batch in batches] == ["a", "bcfg", "d", "e"]
+
+
+def test_a_host_that_could_not_be_examined_may_be_a_member_that_patroni_has_forgotten():
+    (cluster,) = fleet.clusters_of(under_patroni("a", 2))
+    assert "a-2 could not be examined" in fleet.refusals(cluster, "rollout", ["a-2"])[0]
+
+
 def test_a_leader_that_keeps_changing_ends_the_run():
     rounds, orders, actions = Rounds.of(fleet.clusters_of(under_patroni("a", 3)), "rollout", 5, []), {}, []
     while not rounds.is_over:

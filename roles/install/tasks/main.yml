@@ -14,6 +14,6 @@
     server: "{{ preflight_declared.server }}"
     settings: "{{ preflight_declared.variables.settings }}"
     cron: "{{ preflight_plan.preloads_cron }}"
-    only_rehearse: true
+    only: rehearse
   register: install_rehearsal
   when: "'rehearse' in preflight_steps"

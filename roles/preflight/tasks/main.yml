@@ -42,10 +42,8 @@
   register: preflight_fleet
 
 - name: Refuse what is not ready
-  ansible.builtin.fail:
-    msg: "{{ preflight_fleet.refusals[inventory_hostname] }}"
+  ansible.builtin.include_tasks: refuse.yml
   when: inventory_hostname in preflight_fleet.refusals
-  register: preflight_refusal
 
 - name: Show the plan
   ansible.builtin.debug:

@@ -8,6 +8,7 @@
     interrupt_transactions: "{{ preflight_declared.variables.interrupt_transactions }}"
     start_timeout_seconds: "{{ preflight_declared.variables.start_timeout_seconds }}"
     leader_restart: "{{ preflight_declared.variables.patroni_leader_restart }}"
+    members: "{{ preflight_plan.members | default([]) }}"
     members_restarted: "{{ restart_order.restarted }}"
     members_waiting: "{{ restart_order.waiting }}"
     pgbouncer:
