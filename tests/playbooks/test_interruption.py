@@ -3,6 +3,7 @@
 import random
 import shutil
 
+from devtools.machine import free_port
 from devtools.playbooks import Outcome, kill_with_descendants
 
 # Parts of task names. The run is killed as the task is announced, so all before it have been done.
@@ -10,10 +11,13 @@ BOUNDARIES = {
     "rollout.yml": [
         "Take the run lock",
         "Observe the server",
+        "Judge each cluster",
         "Show the plan",
         "Look for a compiler",
         "Compile the extension",
         "Rehearse and install",
+        "Provide the RESP role",
+        "Decide who goes next",
         "Edit the configuration",
         "Restart PostgreSQL",
         "drop the extension",
@@ -27,6 +31,7 @@ BOUNDARIES = {
         "drop the extension",
         "Edit the configuration",
         "Restart PostgreSQL",
+        "Remove what RESP",
         "Delete the files",
         "Release the run lock",
     ],
@@ -50,9 +55,14 @@ def run_until(process, task):
 
 
 def test_a_killed_run_is_finished_or_undone(host, killed, task, then):
-    untouched, controller = host.snapshot(), host.controller(ANNOUNCE_AT_ONCE)
+    port = free_port()
+    untouched, controller = (
+        host.snapshot(),
+        host.controller(ANNOUNCE_AT_ONCE, resp_enabled=True, resp_port=port),
+    )
     if killed == "rollback.yml":
-        host.roll_out()
+        host.module("resp", settings={"port": port})
+        host.roll_out(port=port)
     with controller.start(killed) as process:
         run_until(process, task)
         kill_with_descendants(process.pid)
@@ -62,7 +72,8 @@ def test_a_killed_run_is_finished_or_undone(host, killed, task, then):
         assert host.snapshot() == untouched
     else:
         assert outcome.says("came from the cache")
-        assert host.plan(tables=["items"])["steps"] == []
+        assert outcome.says("answered AUTH and PING")
+        assert host.plan(tables=["items"], settings={"port": port})["steps"] == []
     assert host.starts <= 2 + (killed == "rollback.yml") + (killed != then)
 
 

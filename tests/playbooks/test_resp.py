@@ -9,7 +9,7 @@ import redis
 
 from devtools.machine import free_port
 from plugins.module_utils.settings import TOKEN_FILE
-from tests.playbooks.harness import eventually
+from tests.playbooks.harness import FAILS_TO_START, eventually
 
 TOKEN, NEXT_TOKEN = "first-0123456789abcdef", "second-0123456789abcdef"
 ROLE = "local_cache_worker"
@@ -173,3 +173,12 @@ def test_worker_slots_rise_on_standbys_first_and_never_fall(cached_host, new_hos
     standby.module("config", state="absent")
     standby.module("restart")
     assert (standby.running_build, standby.setting("max_worker_processes")) == (None, "10")
+
+
+def test_an_undone_upgrade_brings_the_endpoint_back_as_it_was(cached_host, port):
+    host, on = cached_host, {"port": port, "workers": 2}
+    converge(host, **on)
+    host.stage(host.builds.faulty(FAILS_TO_START), port=port, workers=3)
+    assert "were restored" in host.refusal("restart")
+    assert host.setting("max_worker_processes") == "10"
+    assert "answered AUTH and PING" in " ".join(host.module("health")["summary"])
