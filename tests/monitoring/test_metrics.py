@@ -11,6 +11,8 @@ import pytest
 from devtools import dashboard, prometheus
 from devtools.machine import CHECKOUT
 from plugins.module_utils import exporter_queries, exporter_units, sweep
+from plugins.module_utils.actions import write_public
+from plugins.module_utils.monitor_role import NAME
 from tests.monitoring.harness import DATABASE, scrape
 from tests.playbooks.harness import eventually
 
@@ -157,6 +159,28 @@ def test_the_limit_of_the_servers_cgroup(server):
         eventually(lambda: not (inner / "cgroup.procs").read_text())
         inner.rmdir()
         inner.parent.rmdir()
+
+
+def test_the_limits_of_a_version_2_cgroup(server):
+    """The same function, reading a tree of files as that kernel interface lays them out."""
+    root, stat = server.cluster.socket_dir / "root", "anon 1\nfile 999\ninactive_file 100\nactive_file 50\n"
+    files = {"proc/self/cgroup": "0::/db.slice/a.slice/pg.service\n"}
+    for group, limit in {
+        "db.slice": 4000,
+        "db.slice/a.slice": "max",
+        "db.slice/a.slice/pg.service": 2000,
+    }.items():
+        for name, text in {"max": f"{limit}\n", "current": "1000\n", "stat": stat}.items():
+            files[f"sys/fs/cgroup/{group}/memory.{name}"] = text
+    write_public({root / path: text for path, text in files.items()})
+    server.provide()
+    definition = server.sql(f"SELECT pg_get_functiondef('{NAME}.cgroups'::regproc)")
+    server.sql(re.sub("'(/proc|/sys)/", rf"'{root}\1/", definition))
+
+    assert server.sql(f"SELECT json_agg(c) FROM {NAME}.cgroups() AS c") == [
+        {"cgroup": "/db.slice/a.slice/pg.service", "memory_limit_bytes": 2000, "memory_used_bytes": 850},
+        {"cgroup": "/db.slice", "memory_limit_bytes": 4000, "memory_used_bytes": 850},
+    ]
 
 
 def test_the_dashboard_is_current():
