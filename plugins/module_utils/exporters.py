@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pwd
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,9 @@ from .exporter_units import PROGRAMS, Units, units_at
 from .monitor_role import MARK, NAME
 from .server import Server
 from .service_package import ServicePackage
-from .system import Account, Platform, run
+from .system import Account, Platform, run, wait_until
+
+GOOD_SCRAPE = ("pg_up 1", "pg_exporter_last_scrape_error 0", "pg_local_cache_up{")
 
 
 def _account_comment() -> str | None:
@@ -131,17 +133,24 @@ def remove(server: Server, records: Records) -> list[Action]:
     return [*_remove_units(records), *in_database, *shared, Action("forget the exporters", forgetting)]
 
 
+def require_metrics(listener: Listener, beginnings: Sequence[str], seconds: float = 20) -> None:
+    """One scrape is no verdict: the first after a restart of the server meets a dead connection."""
+
+    def has_metrics() -> bool:
+        metrics = listener.get()
+        return all(f"\n{beginning}" in metrics for beginning in beginnings)
+
+    if not wait_until(has_metrics, seconds, interval=0.5):
+        raise Failure(
+            f"The exporter on {listener} gets no metrics. Check that the server has reloaded "
+            f"pg_hba.conf, and that the account {NAME} may reach its socket."
+        )
+
+
 def verify(endpoint: Endpoint, can_query: bool) -> None:
-    """A real scrape of each exporter."""
-    database = ["pg_up 1", "pg_exporter_last_scrape_error 0", "pg_local_cache_up{"] if can_query else []
-    expected = [database, ["node_memory_MemTotal_bytes "]]
+    expected = [GOOD_SCRAPE if can_query else (), ("node_memory_MemTotal_bytes ",)]
     for units, listener, beginnings in zip(units_at(endpoint.port), endpoint.local_listeners(), expected):
         try:
-            metrics = listener.get()
-            if not all(f"\n{beginning}" in metrics for beginning in beginnings):
-                raise Failure(
-                    f"The exporter on {listener} gets no metrics. Check that the server has reloaded "
-                    f"pg_hba.conf, and that the account {NAME} may reach its socket."
-                )
+            require_metrics(listener, beginnings)
         except Failure as error:
             raise Failure(f"{error} The log of {units.name} ends with:\n{units.log()}") from error

@@ -10,8 +10,9 @@ import pytest
 
 from devtools import dashboard, prometheus
 from devtools.machine import CHECKOUT
-from plugins.module_utils import exporter_queries, exporter_units, sweep
+from plugins.module_utils import exporter_queries, exporter_units, exporters, sweep
 from plugins.module_utils.actions import write_public
+from plugins.module_utils.errors import Failure
 from plugins.module_utils.monitor_role import NAME
 from tests.monitoring.harness import DATABASE, scrape
 from tests.playbooks.harness import eventually
@@ -79,6 +80,15 @@ def test_the_kill_switch(server, exporter):
     server.sql("ALTER SYSTEM SET pg_local_cache.enabled = off")
     server.sql("SELECT pg_reload_conf()")
     eventually(lambda: state(exporter) == {"up", "extension_created"})
+
+
+def test_a_run_outwaits_the_connection_that_a_restart_broke_but_not_a_lasting_fault(server, exporter):
+    scrape(exporter)
+    server.cluster.pg_ctl("restart")
+    exporters.require_metrics(exporter, exporters.GOOD_SCRAPE)
+    server.sql(f"REVOKE USAGE ON SCHEMA {NAME} FROM {NAME}; DROP FUNCTION {NAME}.tables")
+    with pytest.raises(Failure, match="gets no metrics"):
+        exporters.require_metrics(exporter, exporters.GOOD_SCRAPE, seconds=0)
 
 
 @pytest.fixture
