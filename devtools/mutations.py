@@ -43,7 +43,8 @@ MUTATIONS = {
     "absence": Mutation(
         "lookup.c", "is_absent_for_all(lookup, values)", "(is_absent_for_all(lookup, values) + 1)"
     ),
-    "json-snapshot": Mutation("json_reader.c", " && snapshot_sees(lookup->snapshot, entry.xmin)", ""),
+    "json-snapshot": Mutation("json_reader.c", "snapshot_sees(lookup->snapshot, entry.xmin)", "true"),
+    "json-style": Mutation("json_reader.c", "entry.style == reader->style", "true"),
     "one-moment": Mutation("resp_read.c", "!reads_are_one_moment(count)", "!reads_are_one_moment(0)"),
 }
 

@@ -7,6 +7,7 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "funcapi.h"
+#include "miscadmin.h"
 #include "tcop/tcopprot.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
@@ -66,6 +67,98 @@ bypass_reason(Lookup *lookup)
 				   : "it is locked, or this transaction has written to it or is not READ COMMITTED";
 }
 
+typedef struct Verifier
+{
+	Lookup lookup;
+	RowWriter *writer;
+	uint64 style;
+	MemoryContext per_entry;
+	int64 checked;
+	int64 mismatches;
+} Verifier;
+
+/* An entry's position in the store, and where its row is in the table if it says so. */
+typedef struct Place
+{
+	uint64 position;
+	BlockNumber block;
+} Place;
+
+#define ST_SORT sort_by_block
+#define ST_ELEMENT_TYPE Place
+#define ST_COMPARE(a, b) (((a)->block > (b)->block) - ((a)->block < (b)->block))
+#define ST_CHECK_FOR_INTERRUPTS
+#define ST_SCOPE static
+#define ST_DEFINE
+#include "lib/sort_template.h"
+
+/* The next entries, in the table's order: in the store's, each would be a random read. */
+static int
+collect_places(Verifier *self, uint64 *position, Place *places, int room)
+{
+	int count = 0;
+	StoreKey key;
+	StoreValue cached;
+
+	for (; count < room && *position < store_position_count(); ++*position)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (!store_at(&self->lookup.space, *position, &key, &cached))
+			continue;
+
+		HeapTupleData row =
+			key.form == FORM_ROW ? row_image_tuple(&cached, InvalidOid) : (HeapTupleData){0};
+
+		places[count++] = (Place){*position, ItemPointerGetBlockNumberNoCheck(&row.t_self)};
+		MemoryContextReset(self->per_entry);
+	}
+	sort_by_block(places, count);
+	return count;
+}
+
+static void
+check_entry_at(Verifier *self, uint64 position)
+{
+	Lookup *lookup = &self->lookup;
+	StoreKey key;
+	StoreValue cached;
+
+	if (!store_at(&lookup->space, position, &key, &cached) ||
+		!snapshot_sees(lookup->snapshot, cached.xmin))
+		return;
+	if (key.form == FORM_JSON)
+	{
+		JsonEntry entry = json_entry_of(&cached);
+
+		/* An absence has no transaction to hold against the snapshot. */
+		if (!entry.json || entry.style != self->style)
+			return;
+		cached = (StoreValue){(char *) entry.json, VARSIZE(entry.json)};
+	}
+	self->checked++;
+	self->mismatches += !matches_table(lookup, self->writer, &key, cached.bytes, cached.length);
+}
+
+static void
+check_entries(Verifier *self)
+{
+	int room = Min(Min((Size) maintenance_work_mem * 1024, MaxAllocSize) / sizeof(Place),
+				   store_position_count());
+	Place *places = palloc(room * sizeof(Place));
+	MemoryContext caller = MemoryContextSwitchTo(self->per_entry);
+	uint64 position = 0;
+
+	for (int count; (count = collect_places(self, &position, places, room)) > 0;)
+		for (int i = 0; i < count; i++)
+		{
+			CHECK_FOR_INTERRUPTS();
+			check_entry_at(self, places[i].position);
+			MemoryContextReset(self->per_entry);
+		}
+	MemoryContextSwitchTo(caller);
+	pfree(places);
+}
+
 SQL_FUNCTION(pg_local_cache_verify);
 
 /* It checks the entries that a reader with this snapshot would use, so writers may carry on. */
@@ -73,49 +166,30 @@ Datum
 pg_local_cache_verify(PG_FUNCTION_ARGS)
 {
 	Relation relation = table_open(PG_GETARG_OID(0), AccessShareLock);
-	Lookup lookup;
-	int64 checked = 0, mismatches = 0;
-	uint64 position = 0;
-	StoreKey key;
-	StoreValue cached;
+	Verifier self = {0};
 	TupleDesc columns;
 
-	lookup_begin(&lookup, relation, GetActiveSnapshot());
-	if (!lookup_uses_cache(&lookup))
+	lookup_begin(&self.lookup, relation, GetActiveSnapshot());
+	if (!lookup_uses_cache(&self.lookup))
 		refuse(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "verify", PG_GETARG_OID(0),
-			   bypass_reason(&lookup));
+			   bypass_reason(&self.lookup));
 
-	RowWriter *writer = row_writer_create(relation);
-	MemoryContext per_row = AllocSetContextCreate(CurrentMemoryContext, "pg_local_cache verify",
-												  ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(per_row);
-	uint64 style = json_style(lookup.mapping.expiry_attnum);
+	self.writer = row_writer_create(relation);
+	self.style = json_style(self.lookup.mapping.expiry_attnum);
+	self.per_entry = AllocSetContextCreate(CurrentMemoryContext, "pg_local_cache verify",
+										   ALLOCSET_DEFAULT_SIZES);
+	check_entries(&self);
 
-	for (; store_next(&lookup.space, &position, &key, &cached); MemoryContextReset(per_row))
-	{
-		bool is_row = key.form == FORM_ROW;
-		JsonEntry entry = is_row ? (JsonEntry){0} : json_entry_of(&cached);
-
-		/* An absence has no transaction to hold against the snapshot. */
-		if (!snapshot_sees(lookup.snapshot, cached.xmin) ||
-			(!is_row && !(entry.json && entry.style == style)))
-			continue;
-		checked++;
-		mismatches += !(is_row ? matches_table(&lookup, writer, &key, cached.bytes, cached.length)
-							   : matches_table(&lookup, writer, &key, (char *) entry.json,
-											   VARSIZE(entry.json)));
-	}
-
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(per_row);
-	row_writer_end(writer);
-	lookup_end(&lookup);
+	MemoryContextDelete(self.per_entry);
+	row_writer_end(self.writer);
+	lookup_end(&self.lookup);
 	table_close(relation, NoLock);
 
 	get_call_result_type(fcinfo, NULL, &columns);
-	return HeapTupleGetDatum(heap_form_tuple(
-		BlessTupleDesc(columns), (Datum[]){Int64GetDatum(checked), Int64GetDatum(mismatches)},
-		(bool[]){false, false}));
+	return HeapTupleGetDatum(
+		heap_form_tuple(BlessTupleDesc(columns),
+						(Datum[]){Int64GetDatum(self.checked), Int64GetDatum(self.mismatches)},
+						(bool[]){false, false}));
 }
 
 /* Error positions point into the argument, not into the statement that called us. */

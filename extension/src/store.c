@@ -344,38 +344,39 @@ store_version_is(uint64 hash, uint64 version)
 	return pg_atomic_read_u64(&bucket_of(shard_of(hash), hash)->version) == version;
 }
 
-/* Walk a space from position zero, without hashes. Entries that change meanwhile may be skipped. */
-bool
-store_next(const StoreSpace *space, uint64 *position, StoreKey *key, StoreValue *value)
+uint64
+store_position_count(void)
 {
-	while (*position < (uint64) slot_count())
-	{
-		uint64 number = *position / SLOTS_PER_BUCKET;
-		int index = (*position)++ % SLOTS_PER_BUCKET;
-		Bucket *bucket = &buckets[number];
-		uint64 version = pg_atomic_read_u64(&bucket->version);
+	return slot_count();
+}
 
-		CHECK_FOR_INTERRUPTS();
-		pg_read_barrier();
+/* The space's entry at that position, without its hash. False if there is none, or it is changing.
+ */
+bool
+store_at(const StoreSpace *space, uint64 position, StoreKey *key, StoreValue *value)
+{
+	uint64 number = position / SLOTS_PER_BUCKET;
+	int index = position % SLOTS_PER_BUCKET;
+	Bucket *bucket = &buckets[number];
+	uint64 version = pg_atomic_read_u64(&bucket->version);
 
-		uint32 slot = pg_atomic_read_u32(&bucket->slots[index]);
+	pg_read_barrier();
 
-		if (slot == EMPTY_SLOT || version & 1)
-			continue;
+	uint32 slot = pg_atomic_read_u32(&bucket->slots[index]);
 
-		Entry *entry =
-			copy_entry(space, number / buckets_per_shard, bucket, index, slot, version, NULL);
+	if (slot == EMPTY_SLOT || version & 1)
+		return false;
 
-		if (entry)
-		{
-			key->form = entry->form;
-			key->length = entry->key_length;
-			memcpy(key->bytes, entry->bytes, key->length);
-			*value = value_of(entry);
-			return true;
-		}
-	}
-	return false;
+	Entry *entry =
+		copy_entry(space, number / buckets_per_shard, bucket, index, slot, version, NULL);
+
+	if (!entry)
+		return false;
+	key->form = entry->form;
+	key->length = entry->key_length;
+	memcpy(key->bytes, entry->bytes, key->length);
+	*value = value_of(entry);
+	return true;
 }
 
 /* Enough of the log is dead or free that sliding entries up makes room cheaply. */

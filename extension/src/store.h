@@ -50,7 +50,8 @@ extern void store_prefetch_all(const uint64 *hashes, int count);
 extern bool store_get(const StoreSpace *space, const StoreKey *key, StoreBuffer *buffer,
 					  StoreValue *value, uint64 *version);
 extern bool store_version_is(uint64 hash, uint64 version);
-extern bool store_next(const StoreSpace *space, uint64 *position, StoreKey *key, StoreValue *value);
+extern uint64 store_position_count(void);
+extern bool store_at(const StoreSpace *space, uint64 position, StoreKey *key, StoreValue *value);
 
 extern bool store_has_room(const StoreKey *key, int value_length);
 extern bool store_admits(const StoreKey *key, int value_length);

@@ -127,3 +127,12 @@ def test_verify_finds_and_drops_an_entry_that_differs_from_the_table(server, db)
     db.run("UPDATE pg_trigger SET tgenabled = 'A' WHERE tgrelid = 't'::regclass")
     assert db.run("SELECT * FROM local_cache.verify('t')") == [(1, 1)]
     assert db.cached(ROW_1) == CAROL
+
+
+def test_verify_checks_every_row_when_they_take_several_batches(db):
+    db.run("CREATE TABLE t AS SELECT generate_series(1, 70000) AS id; ALTER TABLE t ADD PRIMARY KEY (id)")
+    db.attach("t")
+    db.run("SELECT count(local_cache.get('t', id)) FROM t")
+    db.run("SET maintenance_work_mem = '1MB'")
+    assert db.status().entries > 2**20 / 16
+    assert db.run("SELECT * FROM local_cache.verify('t')") == [(db.status().entries, 0)]
