@@ -1,31 +1,76 @@
-"""Measure the cache against stock PostgreSQL, and print the results as Markdown."""
+"""Measure the cache against stock PostgreSQL and Valkey. A whole run rewrites docs/benchmarks.md."""
 
 import argparse
+import os
 import re
 import shutil
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
-from benchmarks import lanes, resp, sql, tables
-from benchmarks.results import table_head
+from benchmarks import chart, lanes, page, resp, scale, sql
+from benchmarks.results import Comparison, comparison_head
 from devtools import postgres
 from devtools.machine import run, scratch_directory
 
 
-def measure(stock: sql.Server, ours: sql.Server, wanted: re.Pattern[str], pairs: int, seconds: int) -> None:
-    if sql_lanes := [lane for lane in lanes.CORE + lanes.WIDE if wanted.search(lane.title)]:
-        print(table_head("stock"))
-        for lane in sql_lanes:
-            print(sql.compare(stock, ours, lane, pairs, seconds).row(), flush=True)
+@dataclass
+class Report:
+    """Prints each line as soon as it is measured."""
 
-    if wanted.search(title := "Shared memory per cached row"):
-        print(f"\n{title}: {sql.bytes_per_row(ours, tables.BASE, 128):.0f} bytes (target 240)")
+    software: list[str]
+    sections: dict[str, str] = field(default_factory=dict)
+    charted: dict[str, list[Comparison]] = field(default_factory=dict)
 
-    resp_lanes = [lane for lane in resp.LANES if wanted.search(lane.title)]
+    def add(self, section: str, lines: Iterable[str]) -> None:
+        kept = []
+        print()
+        for line in lines:
+            print(line, flush=True)
+            kept.append(line)
+        self.sections[section] = "\n".join(kept)
+
+    def rows(self, title: str, baseline: str, comparisons: Iterable[Comparison]) -> Iterator[str]:
+        yield comparison_head(baseline)
+        for comparison in comparisons:
+            self.charted.setdefault(title, []).append(comparison)
+            yield comparison.row()
+
+    def write_page(self) -> None:
+        page.replace(
+            "machine",
+            f"Measured on {page.describe_machine()}, with {' and '.join(self.software)}.\n"
+            f"The load average was {os.getloadavg()[2]:.1f}, of which the benchmark itself makes about 1.",
+        )
+        for section, content in self.sections.items():
+            page.replace(section, content)
+        page.CHART.write_text(chart.draw(self.charted))
+        print(f"\nWrote {page.PAGE} and {page.CHART}")
+
+
+def measure(report: Report, stock: sql.Server, ours: sql.Server, only: str, pairs: int, seconds: int) -> None:
+    wanted = re.compile(only).search
+    for section, title, listed in (
+        ("core", "SQL, against stock PostgreSQL", lanes.CORE),
+        ("wide", "Other inputs, against stock PostgreSQL", lanes.WIDE),
+    ):
+        if chosen := [lane for lane in listed if wanted(lane.title)]:
+            comparisons = (sql.compare(stock, ours, lane, pairs, seconds) for lane in chosen)
+            report.add(section, report.rows(title, "stock", comparisons))
+
+    if wanted("Capacity"):
+        report.add("capacity", scale.capacity(ours))
+    if wanted("Growth"):
+        report.add("growth", scale.growth(ours, pairs))
+
+    resp_lanes = [lane for lane in resp.LANES if wanted(lane.title)]
     if resp_lanes and not shutil.which("micromamba"):
-        print("\nSkipping RESP: Valkey comes from conda-forge, which needs micromamba.")
+        report.add("resp", ["Not measured: Valkey comes from conda-forge, which needs micromamba."])
     elif resp_lanes:
-        print(f"\n{run(resp.valkey_programs() / 'valkey-server', '--version')}\n{table_head('Valkey')}")
-        for comparison in resp.compare(ours, resp_lanes, pairs, seconds):
-            print(comparison.row(), flush=True)
+        report.software.append(resp.valkey_version())
+        report.add(
+            "resp",
+            report.rows("RESP, against Valkey", "Valkey", resp.compare(ours, resp_lanes, pairs, seconds)),
+        )
 
 
 def main() -> None:
@@ -35,17 +80,22 @@ def main() -> None:
         default="18" if shutil.which("micromamba") else "system",
         help="system, a major version from conda-forge, or the path of a pg_config",
     )
-    parser.add_argument("--only", default="", help="a regular expression for the lanes' titles")
-    parser.add_argument("--pairs", type=int, default=3, help="runs of each server in each lane")
-    parser.add_argument("--seconds", type=int, default=2, help="the length of a run")
+    parser.add_argument(
+        "--only", default="", help="a regular expression for the lanes' titles, Capacity or Growth"
+    )
+    parser.add_argument("--pairs", type=int, default=5, help="runs of each server in each lane")
+    parser.add_argument("--seconds", type=int, default=1, help="the length of a run")
     arguments = parser.parse_args()
 
     with scratch_directory() as directory:
         installation = postgres.find(arguments.postgres).private_copy(directory / "postgresql")
         installation.install_extension()
-        print(run(installation.pg_config, "--version"))
+        report = Report([run(installation.pg_config, "--version").strip()])
+        print(*report.software)
         with sql.server_pair(installation) as (stock, ours):
-            measure(stock, ours, re.compile(arguments.only), arguments.pairs, arguments.seconds)
+            measure(report, stock, ours, arguments.only, arguments.pairs, arguments.seconds)
+    if not arguments.only:
+        report.write_page()
 
 
 main()

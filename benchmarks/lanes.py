@@ -31,6 +31,9 @@ class Lane:
     # Before each run of one statement, for those that take long and would change the next run.
     reset: str | None = None
     settings: dict[str, object] = field(default_factory=dict)
+    other_library: str | None = None
+    # How many times as long as the others its runs are, where a session takes long to warm up.
+    length: int = 1
 
     @property
     def statements_per_script(self) -> int:
@@ -48,7 +51,11 @@ class Lane:
 POINT = "SELECT * FROM {table} WHERE id = :key"
 IN_32 = f"SELECT * FROM {{table}} WHERE id IN ({BATCH})"
 UPDATE = "UPDATE {table} SET owner_id = owner_id + 1 WHERE id = :key"
+MGET = f"SELECT local_cache.mget('{{table}}', ARRAY[{BATCH}]::bigint[])"
+SMALL_BUDGET: dict[str, object] = {"pg_local_cache.memory_budget_mb": 24}
+TEN_PERCENT_ABSENT = "random(-{keys} / 9, {keys})"
 AS_JSON = "SELECT row_to_json(t) FROM {table} AS t WHERE "
+BATCH_AS_JSON = AS_JSON + f"id = ANY(ARRAY[{BATCH}]::bigint[])"
 
 CORE = [
     Lane("Point read, prepared, pipelined", tables.BASE, POINT, target=1.6),
@@ -62,9 +69,9 @@ CORE = [
     Lane(
         "mget of 32, against row_to_json",
         tables.BASE,
-        f"SELECT local_cache.mget('{{table}}', ARRAY[{BATCH}]::bigint[])",
+        MGET,
         pipelined=False,
-        stock_sql=AS_JSON + f"id = ANY(ARRAY[{BATCH}]::bigint[])",
+        stock_sql=BATCH_AS_JSON,
         target=3.0,
     ),
     Lane("1,000,000 rows", tables.BASE, POINT, keys=1_000_000, target=1.7),
@@ -75,7 +82,7 @@ CORE = [
         keys=1_000_000,
         hit_share=(0.05, 0.2),
         target=0.95,
-        settings={"pg_local_cache.memory_budget_mb": 24},
+        settings=SMALL_BUDGET,
     ),
     Lane("UPDATE by key, pipelined", tables.WRITTEN, UPDATE, hit_share=None, target=0.88),
     Lane(
@@ -113,17 +120,10 @@ SCATTERED = "100 * random(1, {keys} / 100)"
 WIDE = [
     Lane("Scattered rows, prepared, pipelined", tables.BASE, POINT, keys=1_000_000, draw=SCATTERED),
     Lane(
-        "Scattered rows, unprepared, pipelined",
-        tables.BASE,
-        POINT,
-        "extended",
-        keys=1_000_000,
-        draw=SCATTERED,
-    ),
-    Lane(
         "Scattered rows, simple protocol", tables.BASE, POINT, "simple", False, keys=1_000_000, draw=SCATTERED
     ),
-    Lane("Text key", tables.TEXT_KEY, "SELECT * FROM {table} WHERE id = 'session:' || :key"),
+    Lane("100,000 rows", tables.BASE, POINT, keys=100_000),
+    Lane("Text key", tables.TEXT_KEY, "SELECT * FROM {table} WHERE id = 'session-' || :key"),
     Lane(
         "uuid key, simple protocol",
         tables.UUID_KEY,
@@ -131,6 +131,13 @@ WIDE = [
         "simple",
         False,
         draw="100000 + random(1, {keys})",
+    ),
+    Lane(
+        "IN of 32 text keys, simple protocol",
+        tables.TEXT_KEY,
+        "SELECT * FROM {table} WHERE id IN (" + re.sub(r"(:key\d+)", r"'session-\1'", BATCH) + ")",
+        "simple",
+        False,
     ),
     Lane("Composite key", tables.COMPOSITE_KEY, POINT + " AND tenant = 7"),
     Lane(
@@ -142,6 +149,7 @@ WIDE = [
     Lane("6 KB rows", tables.LARGE_ROWS, POINT),
     Lane("6 KB rows, only the key selected", tables.LARGE_ROWS, "SELECT id FROM {table} WHERE id = :key"),
     Lane("100 columns", tables.MANY_COLUMNS, POINT),
+    Lane("inet, interval, array and range columns", tables.RARE_TYPES, POINT),
     Lane(
         "Zipf keys, 5% writes",
         tables.WRITTEN,
@@ -155,7 +163,7 @@ WIDE = [
         tables.BASE,
         IN_32,
         pipelined=False,
-        draw="random(-{keys} / 9, {keys})",
+        draw=TEN_PERCENT_ABSENT,
         hit_share=(0.88, 0.92),
     ),
     Lane("Absent keys only", tables.BASE, POINT, draw="-random(1, {keys})", hit_share=(0, 0)),
@@ -173,13 +181,48 @@ WIDE = [
         "SELECT local_cache.get('{table}', :key::bigint)",
         stock_sql=AS_JSON + "id = :key",
     ),
+    Lane(
+        "mget of 32, 10% absent",
+        tables.BASE,
+        MGET,
+        pipelined=False,
+        stock_sql=BATCH_AS_JSON,
+        draw=TEN_PERCENT_ABSENT,
+        hit_share=(0.88, 0.92),
+    ),
     Lane("16 connections", tables.BASE, POINT, clients=16),
     Lane("200 connections", tables.BASE, POINT, clients=200),
+    Lane(
+        "With pg_stat_statements, unprepared",
+        tables.BASE,
+        POINT,
+        "extended",
+        other_library="pg_stat_statements",
+    ),
+    Lane(
+        "Half hot keys, half cold, 24 MiB budget",
+        tables.BASE,
+        POINT,
+        keys=1_000_000,
+        draw="random(1, CASE WHEN random(0, 1) = 0 THEN {keys} / 100 ELSE {keys} END)",
+        hit_share=(0.5, 0.6),
+        settings=SMALL_BUDGET,
+    ),
     Lane(
         "1,000,000 rows, 32 MiB of shared_buffers",
         tables.BASE,
         POINT,
         keys=1_000_000,
         settings={"shared_buffers": "32MB"},
+    ),
+    Lane(
+        "5,000 tables, simple protocol",
+        tables.MANY_TABLES,
+        "SELECT * FROM {table}:key WHERE id = 1",
+        "simple",
+        False,
+        keys=tables.MANY_TABLES.copies,
+        settings=tables.ROOM_FOR_MANY_TABLES,
+        length=3,
     ),
 ]

@@ -1,13 +1,14 @@
 """Server CPU per command: Valkey against one RESP worker, with the same keys and values."""
 
 import csv
+import json
 import secrets
 import subprocess
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import redis
 
@@ -15,26 +16,66 @@ from benchmarks import tables
 from benchmarks.cpu import process_seconds, server_seconds, share_one_processor
 from benchmarks.results import Comparison, Sample
 from benchmarks.sql import Server
+from benchmarks.tables import Table
 from devtools.machine import CACHE, free_port, run
+from plugins.module_utils.system import wait_until
 
-KEYS = 10_000
 # valkey-benchmark puts a number of twelve digits there.
-KEY = f'CRUD:postgres.public.{tables.BASE.name}:{{"id":"__rand_int__"}}'
+NUMBER = "__rand_int__"
+ROW = json.dumps(
+    {
+        "owner_id": 7,
+        "active": True,
+        "price": 19.9,
+        "updated_at": "2026-01-01T00:00:07+00:00",
+        "name": "item number 7",
+        "description": "x" * 101,
+    }
+)
 
 
 @dataclass(frozen=True)
 class Lane:
     title: str
-    command: list[str]
+    command: Literal["GET", "MGET", "SET"]
     depth: int
     commands_per_second_asked: int
-    target: float
+    target: float | None = None
+    table: Table = tables.BASE
+    key_value: str = NUMBER
+    # Keys are drawn from this many numbers.
+    keys: int = 10_000
+    clients: int = 1
+
+    @property
+    def key(self) -> str:
+        return f'CRUD:postgres.public.{self.table.name}:{{"id":"{self.key_value}"}}'
+
+    @property
+    def words(self) -> list[str]:
+        return [
+            self.command,
+            *{"GET": [self.key], "MGET": [self.key] * 32, "SET": [self.key, ROW]}[self.command],
+        ]
 
 
 LANES = [
-    Lane("RESP GET, pipelined", ["GET", KEY], 16, 1_000_000, 1.1),
-    Lane("RESP MGET of 32", ["MGET", *[KEY] * 32], 1, 40_000, 1.1),
-    Lane("RESP GET", ["GET", KEY], 1, 80_000, 1.0),
+    Lane("RESP GET, pipelined", "GET", 16, 800_000, 1.1),
+    Lane("RESP MGET of 32", "MGET", 1, 45_000, 1.1),
+    Lane("RESP GET", "GET", 1, 70_000, 1.0),
+    Lane(
+        "RESP MGET of 32 text keys, 10% absent",
+        "MGET",
+        1,
+        45_000,
+        table=tables.PADDED_TEXT_KEY,
+        key_value=f"session-{NUMBER}",
+        keys=11_111,
+    ),
+    Lane("RESP GET, pipelined, 6 KB rows", "GET", 16, 160_000, table=tables.LARGE_ROWS),
+    Lane("RESP GET, 16 connections", "GET", 1, 100_000, clients=16),
+    Lane("RESP GET, 200 connections", "GET", 1, 100_000, clients=200),
+    Lane("RESP SET", "SET", 1, 25_000, table=tables.WRITTEN),
 ]
 
 
@@ -46,12 +87,14 @@ class Endpoint:
 
     def connect(self) -> redis.Redis:
         client = redis.Redis("127.0.0.1", self.port, password=self.token)
-        for _ in range(100):
-            try:
-                client.ping()
-                break
-            except redis.ConnectionError:
-                time.sleep(0.1)
+
+        def answers() -> bool:
+            with suppress(redis.ConnectionError):
+                return bool(client.ping())
+            return False
+
+        if not wait_until(answers, 60):
+            raise SystemExit(f"Nothing answers on port {self.port}.")
         return client
 
 
@@ -60,6 +103,10 @@ def valkey_programs() -> Path:
     if not (prefix / "bin/valkey-server").exists():
         run("micromamba", "create", "--yes", "--prefix", prefix, "-c", "conda-forge", "valkey-server")
     return prefix / "bin"
+
+
+def valkey_version() -> str:
+    return "Valkey " + run(valkey_programs() / "valkey-server", "--version").partition("v=")[2].split()[0]
 
 
 @contextmanager
@@ -77,12 +124,9 @@ def running_valkey(token: str) -> Iterator[Endpoint]:
 
 def turn_on(ours: Server, token: str) -> Endpoint:
     port = free_port()
-    ours.create(tables.BASE)
     ours.execute("CREATE ROLE local_cache_worker LOGIN NOINHERIT")
-    ours.use_settings(
-        {"pg_local_cache.port": port, "pg_local_cache.workers": 1, "pg_local_cache.auth_token": token}
-    )
-    ours.execute("SELECT local_cache.reconcile_all()")
+    settings = {"port": port, "workers": 1, "max_clients_per_worker": 256, "auth_token": token}
+    ours.use_settings({f"pg_local_cache.{name}": value for name, value in settings.items()})
     return Endpoint(port, token, lambda: server_seconds(ours.cluster.postmaster_pid))
 
 
@@ -91,14 +135,14 @@ def run_once(endpoint: Endpoint, lane: Lane, seconds: int) -> Sample:
     options = {
         "-p": endpoint.port,
         "-a": endpoint.token,
-        "-c": 1,
+        "-c": lane.clients,
         "-P": lane.depth,
-        "-r": KEYS,
+        "-r": lane.keys,
         "-n": commands,
     }
     words = [str(word) for option in options.items() for word in option]
     cpu_before = endpoint.cpu_seconds()
-    report = run(valkey_programs() / "valkey-benchmark", "-h", "127.0.0.1", "--csv", *words, *lane.command)
+    report = run(valkey_programs() / "valkey-benchmark", "-h", "127.0.0.1", "--csv", *words, *lane.words)
     cpu_seconds = endpoint.cpu_seconds() - cpu_before
 
     # The first column repeats the command without escaping its quotes.
@@ -114,22 +158,42 @@ def run_once(endpoint: Endpoint, lane: Lane, seconds: int) -> Sample:
     )
 
 
-def compare(ours: Server, lanes: list[Lane], pairs: int, seconds: int) -> Iterator[Comparison]:
-    token = secrets.token_hex()
-    share_one_processor(ours.cluster.postmaster_pid)
-    endpoint = turn_on(ours, token)
-    with running_valkey(token) as valkey, endpoint.connect() as source, valkey.connect() as copy:
-        for key in (KEY.replace("__rand_int__", f"{number:012}") for number in range(KEYS)):
+def copy_values(lane: Lane, ours: Endpoint, valkey: Endpoint) -> None:
+    """This also warms the cache."""
+    keys = [lane.key.replace(NUMBER, f"{number:012}") for number in range(lane.keys)]
+    with ours.connect() as source, valkey.connect() as copy:
+        copy.flushall()
+        for key in keys:
             if isinstance(row := source.get(key), bytes):
                 copy.set(key, row)
 
+
+def checked_hit_share(lane: Lane, commands: int, counted: dict[str, int]) -> float | None:
+    """Refuse to report a lane that did not do what its title says."""
+    hits, reads = counted["cache_hits"] + counted["negative_hits"], counted["database_reads"]
+    if lane.command == "SET":
+        if counted["database_writes"] < commands:
+            raise SystemExit(f"{lane.title}: {counted['database_writes']} writes for {commands} commands")
+        return None
+    if hits < max(commands, 100 * reads):
+        raise SystemExit(f"{lane.title}: {hits} hits against {reads} reads of the table")
+    return hits / (hits + reads)
+
+
+def compare(ours: Server, lanes: list[Lane], pairs: int, seconds: int) -> Iterator[Comparison]:
+    token = secrets.token_hex()
+    # Before the servers start, so that the worker inherits it. One client process drives all connections.
+    share_one_processor(ours.cluster.postmaster_pid)
+    endpoint = turn_on(ours, token)
+    with running_valkey(token) as valkey:
         for lane in lanes:
-            before = ours.stats()
-            samples = [
-                (run_once(valkey, lane, seconds), run_once(endpoint, lane, seconds)) for _ in range(pairs)
-            ]
-            after = ours.stats()
-            hits, reads = (after[name] - before[name] for name in ("cache_hits", "database_reads"))
-            if hits < 100 * reads or not hits:
-                raise SystemExit(f"{lane.title}: {hits} hits against {reads} reads of the table")
-            yield Comparison(lane.title, samples, lane.target, hits / (hits + reads))
+            with ours.holding(lane.table):
+                ours.execute(f"SELECT local_cache.attach_table('{lane.table.name}', writable => true)")
+                copy_values(lane, endpoint, valkey)
+                before = ours.stats()
+                samples = [
+                    (run_once(valkey, lane, seconds), run_once(endpoint, lane, seconds)) for _ in range(pairs)
+                ]
+                counted = {name: value - before[name] for name, value in ours.stats().items()}
+            commands = pairs * seconds * lane.commands_per_second_asked
+            yield Comparison(lane.title, samples, lane.target, checked_hit_share(lane, commands, counted))

@@ -26,6 +26,10 @@ class Comparison:
             theirs.cpu_microseconds / ours.cpu_microseconds for theirs, ours in self.pairs
         )
 
+    @property
+    def misses_target(self) -> bool:
+        return self.target is not None and round(self.ratio, 2) < self.target
+
     def medians(self, measure: str, pattern: str = ",.0f") -> str:
         sides = zip(*self.pairs, strict=True)
         return " / ".join(
@@ -33,9 +37,7 @@ class Comparison:
         )
 
     def row(self) -> str:
-        target = (
-            "" if self.target is None else f"{self.target}{' (missed)' if self.ratio < self.target else ''}"
-        )
+        target = "" if self.target is None else f"{self.target}{' (missed)' if self.misses_target else ''}"
         return table_row(
             self.title,
             f"**{self.ratio:.2f}**",
@@ -52,15 +54,10 @@ def table_row(*cells: str) -> str:
     return "| " + " | ".join(cells) + " |"
 
 
-def table_head(baseline: str) -> str:
-    titles = [
-        "Lane",
-        "Ratio",
-        "Target",
-        f"CPU µs, {baseline} / ours",
-        "Per second",
-        "p50 µs",
-        "p99 µs",
-        "Hits",
-    ]
+def table_head(*titles: str) -> str:
     return table_row(*titles) + "\n" + table_row(*["---"] * len(titles))
+
+
+def comparison_head(baseline: str) -> str:
+    cpu = f"CPU µs, {baseline} / ours"
+    return table_head("Lane", "Ratio", "Target", cpu, "Per second", "p50 µs", "p99 µs", "Hits")

@@ -3,7 +3,7 @@
 import re
 import statistics
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 from benchmarks.cpu import server_seconds, share_one_processor
@@ -24,6 +24,7 @@ COMMON_SETTINGS = {
     "synchronous_commit": "off",
 }
 LOGGED_SHARE = 0.05
+STATEMENTS_PER_SECOND_ASKED = 500_000
 
 
 @dataclass
@@ -47,10 +48,20 @@ class Server:
 
     def create(self, table: Table) -> None:
         if table.name not in self.tables:
-            self.execute(*table.statements)
-            if self.has_cache and table.attached:
-                self.execute(f"SELECT local_cache.attach_table('{table.name}')")
+            self.execute(*(statement for name in table.names for statement in table.statements(name)))
             self.tables.add(table.name)
+
+    def call_for_each(self, function: str, names: list[str]) -> None:
+        self.execute(*(f"SELECT local_cache.{function}('{name}')" for name in names))
+
+    @contextmanager
+    def holding(self, table: Table) -> Iterator[None]:
+        """Create the table if need be, and have it attached for a while."""
+        self.create(table)
+        names = table.names if self.has_cache and table.attached else []
+        self.call_for_each("attach_table", names)
+        yield
+        self.call_for_each("detach_table", names)
 
     def warm(self, table: Table, rows: int) -> None:
         """Read the first rows by their keys, into shared_buffers and into the cache."""
@@ -58,12 +69,15 @@ class Server:
             key = connection.execute(
                 "SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indexrelid "
                 "WHERE indrelid = %s::regclass AND indisprimary",
-                [table.name],
+                [table.names[0]],
             ).fetchall()
         match = " AND ".join(f"t.{name} = wanted.{name}" for (name,) in key)
         self.execute(
-            f"DO $$ DECLARE wanted record; BEGIN FOR wanted IN TABLE {table.name} LIMIT {rows} LOOP "
-            f"PERFORM t.* FROM {table.name} AS t WHERE {match}; END LOOP; END $$"
+            *(
+                f"DO $$ DECLARE wanted record; BEGIN FOR wanted IN TABLE {name} LIMIT {rows} LOOP "
+                f"PERFORM t.* FROM {name} AS t WHERE {match}; END LOOP; END $$"
+                for name in table.names
+            )
         )
 
     def stats(self) -> dict[str, int]:
@@ -84,6 +98,13 @@ def server_pair(installation: Installation) -> Iterator[tuple[Server, Server]]:
         yield pair
 
 
+def pgbench(server: Server, *options: str) -> tuple[str, float]:
+    """Its summary, and the server's processor time."""
+    before = server_seconds(server.cluster.postmaster_pid)
+    summary = server.cluster.run("pgbench", *options)
+    return summary, server_seconds(server.cluster.postmaster_pid) - before
+
+
 def run_once(server: Server, lane: Lane, seconds: int) -> Sample:
     directory = server.cluster.socket_dir
     sql = lane.sql if server.has_cache else lane.stock_sql or lane.sql
@@ -96,19 +117,20 @@ def run_once(server: Server, lane: Lane, seconds: int) -> Sample:
         f"--client={lane.clients}",
         f"--file={directory}/read.sql@{100 - writes}",
         f"--file={directory}/write.sql@{writes}",
-        "--log",
-        f"--log-prefix={directory}/latency",
     ]
+    cost_of_connecting = 0.0
     if lane.reset:
         server.execute(lane.reset.format(table=lane.table.name), f"VACUUM {lane.table.name}", "CHECKPOINT")
         server.warm(lane.table, lane.keys)
         options.append("--transactions=1")
+    elif lane.clients > 1:
+        # By count, since pgbench's clock runs while it connects.
+        _, cost_of_connecting = pgbench(server, *options, "--transactions=1")
+        each = seconds * STATEMENTS_PER_SECOND_ASKED // (lane.clients * lane.statements_per_script)
+        options += [f"--transactions={each}", f"--sampling-rate={LOGGED_SHARE}"]
     else:
-        options += [f"--time={seconds}", f"--sampling-rate={LOGGED_SHARE}"]
-
-    cpu_before = server_seconds(server.cluster.postmaster_pid)
-    summary = server.cluster.run("pgbench", *options)
-    cpu_seconds = server_seconds(server.cluster.postmaster_pid) - cpu_before
+        options += [f"--time={seconds * lane.length}", f"--sampling-rate={LOGGED_SHARE}"]
+    summary, cpu_seconds = pgbench(server, *options, "--log", f"--log-prefix={directory}/latency")
 
     (scripts,) = re.findall(r"^number of transactions actually processed: (\d+)", summary, re.MULTILINE)
     (per_second,) = re.findall(r"^tps = ([\d.]+)", summary, re.MULTILINE)
@@ -116,20 +138,27 @@ def run_once(server: Server, lane: Lane, seconds: int) -> Sample:
     latencies = sorted(int(line.split()[2]) for line in log.read_text().splitlines())
     log.unlink()
     return Sample(
-        cpu_microseconds=cpu_seconds * 1e6 / (int(scripts) * lane.statements_per_script),
+        cpu_microseconds=(cpu_seconds - cost_of_connecting)
+        * 1e6
+        / (int(scripts) * lane.statements_per_script),
         per_second=float(per_second) * lane.statements_per_script,
         p50_microseconds=statistics.median(latencies),
         p99_microseconds=latencies[len(latencies) * 99 // 100],
     )
 
 
-def checked_hit_share(lane: Lane, before: dict[str, int], after: dict[str, int]) -> float | None:
-    """Refuse to report a lane that did not do what its title says."""
+def hit_share(before: dict[str, int], after: dict[str, int]) -> float | None:
     hits, misses, bypasses = (
         after[name] - before[name] for name in ("sql_cache_hits", "sql_cache_misses", "sql_cache_bypasses")
     )
-    lookups = hits + misses + bypasses
-    share = hits / lookups if lookups else None
+    return hits / lookups if (lookups := hits + misses + bypasses) else None
+
+
+def checked_hit_share(lane: Lane, before: dict[str, int], after: dict[str, int]) -> float | None:
+    """Refuse to report a lane that did not do what its title says."""
+    share = hit_share(before, after)
+    if lane.sql.startswith("UPDATE") and after["invalidations"] == before["invalidations"]:
+        raise SystemExit(f"{lane.title}: no cached row was invalidated")
     if lane.hit_share is None or share is None:
         as_expected = lane.hit_share is None and (share is None or bool(lane.reset))
     else:
@@ -139,24 +168,21 @@ def checked_hit_share(lane: Lane, before: dict[str, int], after: dict[str, int])
     return share if lane.hit_share else None
 
 
+def settings_of(server: Server, lane: Lane) -> dict[str, object]:
+    if not lane.other_library:
+        return lane.settings
+    libraries = ["pg_local_cache"] * server.has_cache + [lane.other_library]
+    return lane.settings | {"shared_preload_libraries": ", ".join(libraries)}
+
+
 def compare(stock: Server, ours: Server, lane: Lane, pairs: int, seconds: int) -> Comparison:
-    for server in (stock, ours):
-        server.use_settings(lane.settings)
-        server.create(lane.table)
-        server.warm(lane.table, lane.keys)
-        share_one_processor(server.cluster.postmaster_pid, lane.clients == 1)
+    with ExitStack() as stack:
+        for server in (stock, ours):
+            server.use_settings(settings_of(server, lane))
+            stack.enter_context(server.holding(lane.table))
+            server.warm(lane.table, lane.keys)
+            share_one_processor(server.cluster.postmaster_pid, lane.clients == 1)
 
-    before = ours.stats()
-    samples = [(run_once(stock, lane, seconds), run_once(ours, lane, seconds)) for _ in range(pairs)]
-    return Comparison(lane.title, samples, lane.target, checked_hit_share(lane, before, ours.stats()))
-
-
-def bytes_per_row(ours: Server, table: Table, budget_mb: int) -> float:
-    """All the extension's shared memory over the rows that it holds when full."""
-    ours.use_settings({"pg_local_cache.memory_budget_mb": budget_mb})
-    ours.create(table)
-    ours.warm(table, table.rows)
-    stats = ours.stats()
-    if stats["entries"] >= table.rows:
-        raise SystemExit(f"{table.name} does not fill a budget of {budget_mb} MiB")
-    return stats["shared_memory_bytes"] / stats["entries"]
+        before = ours.stats()
+        samples = [(run_once(stock, lane, seconds), run_once(ours, lane, seconds)) for _ in range(pairs)]
+        return Comparison(lane.title, samples, lane.target, checked_hit_share(lane, before, ours.stats()))

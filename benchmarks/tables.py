@@ -11,13 +11,18 @@ class Table:
     # A select list over the row number n.
     values: str
     attached: bool = True
+    # With more than one, each has its number after the name.
+    copies: int = 1
 
     @property
-    def statements(self) -> list[str]:
+    def names(self) -> list[str]:
+        return [self.name] if self.copies == 1 else [f"{self.name}{n}" for n in range(1, self.copies + 1)]
+
+    def statements(self, name: str) -> list[str]:
         return [
-            f"CREATE TABLE {self.name} ({self.columns})",
-            f"INSERT INTO {self.name} SELECT {self.values} FROM generate_series(1, {self.rows}) AS n",
-            f"VACUUM (FREEZE, ANALYZE) {self.name}",
+            f"CREATE TABLE {name} ({self.columns})",
+            f"INSERT INTO {name} SELECT {self.values} FROM generate_series(1, {self.rows}) AS n",
+            f"VACUUM (FREEZE, ANALYZE) {name}",
         ]
 
 
@@ -44,13 +49,17 @@ BASE = items("items", 1_000_000)
 UNATTACHED = items("unattached", 10_000, attached=False)
 WRITTEN = items("written", 10_000)
 BULK = items("bulk", 300_000)
-TEXT_KEY = with_payload("by_text", 10_000, "id text PRIMARY KEY", "'session:' || n")
+TEXT_KEY = with_payload("by_text", 10_000, "id text PRIMARY KEY", "'session-' || n")
 # pgbench can spell these from a number.
 UUID_KEY = with_payload(
     "by_uuid",
     10_000,
     "id uuid PRIMARY KEY",
     "('00000000-0000-4000-8000-0000001' || to_char(n, 'FM00000'))::uuid",
+)
+# valkey-benchmark can spell these.
+PADDED_TEXT_KEY = with_payload(
+    "by_padded", 10_000, "id text PRIMARY KEY", "'session-' || lpad(n::text, 12, '0')"
 )
 COMPOSITE_KEY = with_payload("by_pair", 10_000, "tenant integer, id bigint, PRIMARY KEY (tenant, id)", "7, n")
 SMALL_ROWS = Table("small_rows", 10_000, "id bigint PRIMARY KEY, value text", "n, left(md5(n::text), 17)")
@@ -66,3 +75,11 @@ MANY_COLUMNS = Table(
     "id bigint PRIMARY KEY, " + ", ".join(f"c{i} integer" for i in range(99)),
     "n, " + ", ".join(f"n + {i}" for i in range(99)),
 )
+RARE_TYPES = Table(
+    "rare_types",
+    10_000,
+    "id bigint PRIMARY KEY, address inet, lasts interval, scores integer[], during daterange",
+    "n, inet '10.0.0.0' + n, n * interval '1 minute', ARRAY[n, n % 7], daterange(current_date - n, NULL)",
+)
+MANY_TABLES = Table("many", 10, "id bigint PRIMARY KEY, value integer", "n, n", copies=5_000)
+ROOM_FOR_MANY_TABLES: dict[str, object] = {"pg_local_cache.relation_states": 8192}
