@@ -12,10 +12,11 @@ import pytest
 
 from devtools import prometheus
 from devtools.machine import CHECKOUT, free_port, run
-from plugins.module_utils import exporter_units
+from plugins.module_utils import exporter_units, resp_port
 from plugins.module_utils.errors import Failure
 from plugins.module_utils.exporter_endpoint import Listener, network_identity
 from plugins.module_utils.prometheus import CONFIGURATION_LINES
+from plugins.module_utils.system import Account
 from tests.playbooks.harness import eventually
 
 RULES = (CHECKOUT / "roles/monitoring/files/rules.yml").read_text()
@@ -26,6 +27,8 @@ THEIR_JOB = "  - job_name: theirs\n    basic_auth: {username: u, password: their
 def exporters():
     """Two real exporters on neighboring ports."""
     port = free_port()
+    while resp_port.obstacle("127.0.0.1", port + 1, Account(os.getuid(), os.getgid())):
+        port = free_port()
     invocation = exporter_units.node_exporter(str(prometheus.program(exporter_units.PROGRAMS[1])))
     with ExitStack() as stack:
         for listener in (Listener("127.0.0.1", port), Listener("127.0.0.1", port + 1)):
