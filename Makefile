@@ -66,5 +66,6 @@ endef
 
 bench: $(VENV)/requirements-dev.done
 	$(BIN)/python -m benchmarks $(OPTIONS)
-	$(if $(OPTIONS),,$(BIN)/python -m benchmarks.lifecycle)
-	$(if $(OPTIONS),,$(BIN)/python -m benchmarks.patroni)
+ifndef OPTIONS
+	$(foreach subject,stores monitoring lifecycle patroni,$(BIN)/python -m benchmarks.$(subject) &&) true
+endif

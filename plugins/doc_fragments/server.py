@@ -99,8 +99,8 @@ options:
   leader_restart:
     description: How the leader of a Patroni cluster gets its restart.
     type: str
-    default: switchover
-    choices: [switchover, switchover_and_back, in_place]
+    default: auto
+    choices: [auto, switchover, switchover_and_back, in_place]
 """
 
     TABLES = r"""

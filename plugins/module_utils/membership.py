@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -27,6 +27,8 @@ class Membership:
     is_synchronous_standby: bool = False
     # Whether a switchover has anywhere to go.
     has_successor: bool = True
+    # Those of the cached database. A switchover empties them, and a restart in place does not.
+    unlogged_tables: list[str] = field(default_factory=list)
     # Whether commits wait when no standby is left to confirm them.
     is_strict: bool = False
     # Members that stream from this one and keep up, or are not meant to stream.
@@ -81,6 +83,16 @@ def outsiders(links: Replication, membership: Membership) -> Replication:
     return replace(links, standbys=others)
 
 
+def unlogged_tables(session: Session) -> list[str]:
+    return session.column(
+        "SELECT oid::regclass::text FROM pg_class WHERE relpersistence = 'u' AND relkind = 'r' ORDER BY 1"
+    )
+
+
+def switches_over(leader_restart: str, has_successor: bool, unlogged: Collection[str]) -> bool:
+    return has_successor and (not unlogged if leader_restart == "auto" else leader_restart != "in_place")
+
+
 def observe(patroni: Patroni, session: Session, links: Replication) -> Membership:
     view, obstacle = patroni.api.cluster(), None
     try:
@@ -98,6 +110,7 @@ def observe(patroni: Patroni, session: Session, links: Replication) -> Membershi
             peer.name == patroni.name and peer.role in SYNCHRONOUS for peer in view.peers
         ),
         has_successor=bool(view.successors()),
+        unlogged_tables=unlogged_tables(session),
         is_strict=view.is_synchronous
         and is_true(patroni.api.dynamic_configuration().get("synchronous_mode_strict")),
         caught_up=replication.caught_up(session, [peer.name for peer in followers], CATCH_UP_SECONDS, delayed)

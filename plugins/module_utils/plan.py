@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from . import configure, preload, resp, staging, store_list, tables
 from .errors import listing, suggestion
 from .installation import foreign_build_problem
+from .membership import switches_over
 from .observe import Database, Observed
 from .settings import LEADER_RESTARTS, SLOTS, Setup, Target
 from .store_list import StoreList
@@ -96,10 +97,15 @@ def _restart_sentence(observed: Observed, declared: Declared) -> str:
     member = observed.patroni
     if not member or member.name != member.leader or declared.leader_restart == "in_place":
         return f"RESTART the server through {observed.manager}"
-    if not member.has_successor:
-        return "RESTART the leader in place through Patroni, since no replica can take over"
+    unlogged = f"the unlogged tables {listing(member.unlogged_tables)}"
+    if not switches_over(declared.leader_restart, member.has_successor, member.unlogged_tables):
+        reason = (
+            f"a switchover would empty {unlogged}" if member.has_successor else "no replica can take over"
+        )
+        return f"RESTART the leader in place through Patroni, since {reason}"
+    loss = f", which EMPTIES {unlogged}" if member.unlogged_tables else ""
     back = ", and switch back" if declared.leader_restart == "switchover_and_back" else ""
-    return f"SWITCH OVER to a replica, RESTART the server through Patroni{back}"
+    return f"SWITCH OVER to a replica{loss}, RESTART the server through Patroni{back}"
 
 
 def _note_waiting_commits(plan: Plan, observed: Observed) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from . import configure, health, preload, replication, staging
+from . import configure, health, membership, preload, replication, staging
 from .drain import Drain
 from .errors import Failure, listing
 from .observe import server_manager
@@ -106,7 +106,11 @@ class Restarter:
 
     def _successor(self, turn: Turn) -> str | None:
         patroni = self.server.patroni
-        if patroni and turn.leader_restart != "in_place" and patroni.api.cluster().successors():
+        if patroni is None:
+            return None
+        with self.server.cluster_session() as session:
+            unlogged = membership.unlogged_tables(session)
+        if membership.switches_over(turn.leader_restart, bool(patroni.api.cluster().successors()), unlogged):
             return await_successor(self.server, patroni, turn.restarted)
         return None
 

@@ -11,7 +11,7 @@ from .errors import suggestion
 PREFIX = "pg_local_cache."
 # The one setting of PostgreSQL's own that our file may hold.
 SLOTS = "max_worker_processes"
-LEADER_RESTARTS = ("switchover", "switchover_and_back", "in_place")
+LEADER_RESTARTS = ("auto", "switchover", "switchover_and_back", "in_place")
 # Relative, so it is in the data directory, and the settings are the same on every host.
 TOKEN_FILE = "pg_local_cache_resp.token"
 

@@ -173,7 +173,9 @@ def test_synchronous_mode_with_a_nofailover_member_and_a_switch_back(new_cluster
     eventually(lambda: all(host.setting("pg_local_cache.enabled") == "off" for host in cluster.hosts))
     cluster.set(pause=None)
 
-    cluster.controller(patroni_leader_restart="in_place").run("rollback.yml")
+    cluster.hosts[0].sql("CREATE UNLOGGED TABLE sessions AS SELECT 1")
+    assert cluster.controller().run("rollback.yml").says("would empty the unlogged tables public.sessions")
+    assert cluster.hosts[0].sql("SELECT count(*) FROM sessions") == 1
     assert (cluster.leader, cluster.builds) == ("db0", [None] * 3)
     assert cluster.api.dynamic_configuration() == original
 
@@ -220,7 +222,9 @@ def test_a_rollback_after_half_a_rollout_leaves_every_member_with_the_same_worke
         host.module("install", **host.install_arguments(host.builds.current))
     cluster.hosts[1].module("config", settings={"port": 6380})
     cluster.hosts[1].module("restart")
-    assert cluster.controller().run("rollback.yml").says("max_worker_processes stays at 12")
+    outcome = cluster.controller(patroni_leader_restart="in_place").run("rollback.yml")
+    assert outcome.says("max_worker_processes stays at 12")
+    assert cluster.leader == "db0"
     assert [host.setting("max_worker_processes") for host in cluster.hosts] == ["12", "12"]
     assert cluster.builds == [None, None]
     assert cluster.hosts[0].plan(settings={"port": 6380})["member"]["slots"] == 12

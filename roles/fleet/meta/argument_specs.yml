@@ -14,9 +14,11 @@ argument_specs:
         description: How many clusters restart side by side after the canary. If hosts differ, the smallest counts.
       pg_local_cache_patroni_leader_restart:
         type: str
-        default: switchover
-        choices: [switchover, switchover_and_back, in_place]
-        description: How the leader gets its restart. Where no replica may take over, it restarts in place.
+        default: auto
+        choices: [auto, switchover, switchover_and_back, in_place]
+        description: >-
+          How the leader gets its restart. C(auto) switches over, unless that would empty unlogged tables.
+          Where no replica may take over, it restarts in place.
       pg_local_cache_patroni_url:
         type: str
         description: This member's REST API, as its own host reaches it. By default C(restapi.connect_address).
