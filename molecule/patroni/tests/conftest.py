@@ -50,7 +50,8 @@ class Cluster:
             "errors": len(self.direct.errors),
             "dcs": self.dcs(),
             "settings": [member.value(settings) for member in self.members],
-            "libraries": [member.library.exists and member.library.sha256sum for member in self.members],
+            # After a first install that fails, the file stays. Nothing names it.
+            "libraries": [member.build() and member.library.sha256sum for member in self.members],
         }
 
     def pgbouncer_is_paused(self):

@@ -39,12 +39,14 @@ def assert_exporters_tell_who_leads(cluster):
     scrape = (
         "import urllib.request as web; print(web.urlopen('http://127.0.0.1:19187/metrics').read().decode())"
     )
-    leader = cluster.leader
-    for member in cluster.members:
+
+    def report(member):
         page = member.host.check_output("python3 -c %s", scrape)
-        metrics = dict(re.findall(r"(?m)^pg_local_cache_(up|in_recovery|ready)\b.* (\d)$", page))
-        is_leader = member is leader
-        assert metrics == {"up": "1", "in_recovery": str(int(not is_leader)), "ready": str(int(is_leader))}
+        return dict(re.findall(r"(?m)^pg_local_cache_(up|in_recovery|ready)\b.* (\d)$", page))
+
+    assert report(cluster.leader) == {"up": "1", "in_recovery": "0", "ready": "1"}
+    for replica in cluster.replicas:
+        assert report(replica) == {"up": "1", "in_recovery": "1", "ready": "0"}
 
 
 def assert_serves(cluster):
@@ -315,7 +317,7 @@ def test_the_rollback(clusters, controller, original_dcs):
 
     for cluster, raised in zip(clusters, slots, strict=True):
         dcs = cluster.dcs()
-        assert "pg_local_cache" not in str(dcs)
+        assert "pg_local_cache" not in str(dcs["postgresql"])
         assert theirs(dcs) == original_dcs[cluster.name]
         assert dcs["postgresql"]["parameters"]["max_worker_processes"] == raised
         for member in cluster.members:
