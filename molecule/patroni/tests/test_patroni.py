@@ -208,7 +208,9 @@ def test_an_upgrade(clusters, controller, declared, source_with):
     assert [cluster.leader.resp_token() for cluster in clusters] == tokens
     for cluster in clusters:
         # Sweeps are a minute apart, so a later test looks for this row.
-        cluster.leader.rows("INSERT INTO sessions VALUES ('expired', '1', now()), ('kept', '2', NULL)")
+        cluster.leader.rows(
+            "INSERT INTO sessions VALUES ('expired', '1', now()), ('kept', '2', '2999-01-01')"
+        )
 
 
 @pytest.mark.parametrize("name", ["orders", "billing"])
