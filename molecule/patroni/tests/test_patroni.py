@@ -102,6 +102,12 @@ def failing_on_the_first_replica(cluster):
     assert cluster.state() == before
 
 
+def assert_undone(outcome, cause):
+    assert not outcome.succeeded
+    assert outcome.says(cause), outcome.output
+    assert outcome.says("were restored, and the server is running again"), outcome.output
+
+
 @contextmanager
 def shutdown_held_up(members):
     """A server waits for its sessions to end, and a stopped process cannot. Yields a test for that wait."""
@@ -150,8 +156,7 @@ def test_a_first_rollout_that_does_not_start_never_reaches_the_leader(on_each, c
     def _(cluster):
         with failing_on_the_first_replica(cluster):
             outcome = controller.attempt("rollout.yml", cluster.limit, **broken)
-            assert not outcome.succeeded
-            assert outcome.says("this build cannot start"), outcome.output
+            assert_undone(outcome, "this build cannot start")
 
 
 def test_the_rollout(clusters, controller, original_dcs):
@@ -221,8 +226,7 @@ def test_an_upgrade_that_does_not_start_ends_at_the_canarys_first_replica(cluste
     with failing_on_the_first_replica(canary):
         choice = f"{{{{ cluster_name == '{name}' }}}}"
         outcome = controller.attempt("rollout.yml", pg_local_cache_canary=choice, **broken)
-        assert not outcome.succeeded
-        assert outcome.says("this build cannot start"), outcome.output
+        assert_undone(outcome, "this build cannot start")
 
     assert (other.postmasters(), other.state()) == untouched
     assert_serves(canary)
@@ -236,12 +240,11 @@ def test_a_configuration_that_does_not_start_never_reaches_the_leader(on_each, c
         # A rehearsal only counts the memory. A server that Patroni starts now cannot map it.
         for member in cluster.members:
             patroni = member.host.service("patroni").systemd_properties["MainPID"]
-            member.host.check_output(f"prlimit --pid={patroni} --as={6 * 2**30}")
+            member.host.check_output(f"runuser -u postgres -- prlimit --pid={patroni} --as={6 * 2**30}")
 
         with failing_on_the_first_replica(cluster):
             outcome = controller.attempt("rollout.yml", cluster.limit, **too_much)
-            assert not outcome.succeeded
-            assert outcome.says("could not map anonymous shared memory"), outcome.output
+            assert_undone(outcome, "could not map anonymous shared memory")
         assert_serves(cluster)
 
 
