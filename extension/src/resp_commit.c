@@ -76,6 +76,10 @@ cancel_commit(SIGNAL_ARGS)
 void
 commit_write(void)
 {
+	/* Any WAL makes a commit wait, even a hint bit's beside a write to an unlogged table. */
+	if (XactLastRecEnd != InvalidXLogRecPtr)
+		require_confirmed_commits();
+
 	was_cancelled = false;
 	pqsignal(SIGINT, cancel_commit);
 	PG_TRY();

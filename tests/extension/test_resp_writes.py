@@ -176,7 +176,11 @@ def test_a_lost_synchronous_standby_stalls_one_write_and_refuses_the_rest(start_
     endpoint = start_endpoint(workers=2, statement_timeout_ms=1000)
     server = endpoint.server
     db = endpoint.writable_t()
-    db.run("CREATE UNLOGGED TABLE u (id int PRIMARY KEY)")
+    db.run("""
+        CREATE UNLOGGED TABLE u (id int PRIMARY KEY);
+        CREATE FUNCTION copy() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN INSERT INTO public.t VALUES (NEW.id); RETURN NEW; END';
+        CREATE TRIGGER copy BEFORE INSERT ON u FOR EACH ROW WHEN (NEW.id = 7) EXECUTE FUNCTION copy()""")
     attach_writable(db, "u")
     db = server.restart({"synchronous_standby_names": "*"})
     endpoint.wait_for_workers()
@@ -193,7 +197,10 @@ def test_a_lost_synchronous_standby_stalls_one_write_and_refuses_the_rest(start_
         # The row is gone here, but a reply of 0 would promise that it stays gone.
         assert outcome(client, "DEL", key(1)) == outcome(client, "SET", key(2), "{}") == "57P03"
         assert json.loads(outcome(client, "GET", key(2))) == BOBBY
-        assert outcome(client, "SET", key(1, "u"), "{}") == "OK"
+        assert outcome(client, "SET", key(7, "u"), "{}") == "57P03"
+        # A first attempt may log the hint bits of the catalog pages that it reads.
+        attempts = [outcome(client, "SET", key(1, "u"), "{}") for _ in range(3)]
+        assert (attempts[-1], "08007" in attempts) == ("OK", False)
 
     with standby_of(server) as standby:
         wait_until(lambda: clients[1].set(key(2), v="dave") == "OK")
