@@ -102,7 +102,9 @@ def from_distribution() -> Installation:
         install_server_without_cluster()
     if not (present := packaged_majors()):
         raise SystemExit(f"This distribution has no PostgreSQL from {MAJORS[0]} to {MAJORS[-1]}.")
-    install_packages("gcc", "libc6-dev", "libkrb5-dev", "make", f"postgresql-server-dev-{present[-1]}")
+    install_packages(
+        "gcc", "libc6-dev", "libkrb5-dev", "make", "procps", f"postgresql-server-dev-{present[-1]}"
+    )
     return Installation(Path(f"/usr/lib/postgresql/{present[-1]}/bin"))
 
 

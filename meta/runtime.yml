@@ -1,2 +1,3 @@
 ---
-requires_ansible: ">=2.19.0"
+# Debian 12 ships 2.14, which the linter no longer knows.
+requires_ansible: ">=2.14.0" # noqa: meta-runtime[unsupported-version]

@@ -40,6 +40,7 @@ class DatabaseError(Failure):
         diag = None if isinstance(error, PsqlError) else error.diag
         parts = (diag.message_primary, diag.message_detail, diag.message_hint) if diag else ()
         super().__init__(" ".join(f"{part.rstrip('.')}." for part in parts if part) or str(error).strip())
+        self.lacks_file = error.sqlstate == "58P01"
         self.is_lock_conflict = error.sqlstate in _BUSY_STATES
         # An error in connecting comes without its SQLSTATE.
         self.is_from_load = self.is_lock_conflict or bool(re.search("too many|connection slots", str(error)))

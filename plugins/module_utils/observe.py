@@ -22,7 +22,7 @@ from . import (
 from .catalog import Attachment, Candidate
 from .compiler import Tools
 from .conffile import Configuration
-from .database import Session
+from .database import DatabaseError, Session
 from .dcs import DcsConfiguration, Record
 from .errors import Failure
 from .extension import Extension
@@ -94,7 +94,13 @@ class Observed:
 
 def observe_database(session: Session, names: Collection[TableName]) -> Database:
     found = extension.observe(session)
-    attached = catalog.attachments(session) if found.is_ours else {}
+    try:
+        attached = catalog.attachments(session) if found.is_ours else {}
+    except DatabaseError as error:
+        # A standby that was promoted without the library. Its tables are looked at once it has one.
+        if not error.lacks_file:
+            raise
+        attached = {}
     return Database(found, attached, catalog.candidates(session, {*names, *attached}))
 
 

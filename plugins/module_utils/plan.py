@@ -267,6 +267,11 @@ def plan_rollback(observed: Observed, declared: Declared) -> Plan:
     databases = listing(each.database for each in observed.extensions)
     if databases and not observed.is_standby:
         plan.add("extension", f"detach every table and drop the extension in {databases}")
+        if not observed.installed.files:
+            plan.refusals.append(
+                "Detaching needs the library, which this host lacks. First run rollout.yml with "
+                "pg_local_cache_restart set to false."
+            )
         plan.refusals += [problem for each in observed.extensions for problem in each.problems_dropping()]
     elif databases:
         plan.inherited_extensions = [each.database for each in observed.extensions]

@@ -272,24 +272,27 @@ class Job:
     def _distance_to(self, setup: Setup) -> list[str]:
         """Under Patroni the worker slots may have to stay raised."""
         settings = {name: value for name, value in setup.settings.items() if name != SLOTS}
-        return self.server.running().restart_reasons(replace(setup, settings=settings))
+        # A server that is up but has no connection to spare is left alone.
+        with suppress(DatabaseError):
+            return self.server.running().restart_reasons(replace(setup, settings=settings))
+        return []
 
     def _return_to(self, setup: Setup) -> None:
         """Files first: whoever starts the server next, by whatever means, gets what worked."""
         failed = Postmaster.of(self.server.data_dir)
         self.unstage(setup)
-        self._await_end_of_recovery()
-        if postmaster := Postmaster.of(self.server.data_dir):
+        # A supervisor may begin a start of its own at any moment, even just before the files were back.
+        for _ in range(2):
             wait_until(self.service.is_settled, 30, interval=0.1)
-            # Whatever supervises the server may have started it again meanwhile.
-            with suppress(DatabaseError):
+            self._await_end_of_recovery()
+            if postmaster := Postmaster.of(self.server.data_dir):
                 if postmaster != failed and not self._distance_to(setup):
                     return
-            self._stop(postmaster)
-        self._start()
-        with suppress(DatabaseError):
-            if differences := self._distance_to(setup):
-                raise Failure(f"The restart did not {listing(differences)}.")
+                self._stop(postmaster)
+            self._start()
+            if not (differences := self._distance_to(setup)):
+                return
+        raise Failure(f"The restart did not {listing(differences)}.")
 
     def _log_lines(self) -> str:
         lines = self.log.new_lines(self.service.log_since(self.began))

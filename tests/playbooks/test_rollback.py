@@ -91,3 +91,14 @@ def test_a_primary_and_its_standby_roll_out_and_back_in_one_run(host, new_host):
     assert (standby.running_build, standby.installed_files) == (None, [])
     standby.cluster.pg_ctl("promote")
     assert standby.sql("UPDATE items SET v = 'new' WHERE id = 1 RETURNING v") == "new"
+
+
+def test_a_server_that_has_the_extension_but_not_the_library_is_repaired(cached_host):
+    host = cached_host
+    host.module("config", state="absent")
+    host.module("restart")
+    for path in host.installed_files:
+        path.unlink()
+    assert "Detaching needs the library" in host.plan_refusal(goal="rollback")
+    assert host.controller().run("rollout.yml").says("came from the cache")
+    assert host.sql("UPDATE items SET v = 'new' WHERE id = 1 RETURNING v") == "new"

@@ -12,7 +12,7 @@
     members_restarted: "{{ restart_order.restarted }}"
     members_waiting: "{{ restart_order.waiting }}"
     pgbouncer:
-      port: "{{ preflight_declared.variables.pgbouncer_port }}"
+      port: "{{ preflight_declared.variables.pgbouncer_port or omit }}"
       host: "{{ preflight_declared.variables.pgbouncer_host }}"
       user: "{{ preflight_declared.variables.pgbouncer_user }}"
       password: "{{ pg_local_cache_pgbouncer_password | default(omit) }}"
