@@ -6,22 +6,35 @@ readme: README.md
 description: Put a transactional row cache into a running PostgreSQL, and take it out again
 authors:
   - The pg_local_cache project
+license:
+  - PostgreSQL
 # For whoever publishes the collection to fill in.
-license: []
 repository: ""
 tags: [database, postgresql, cache]
 build_ignore:
+  # Inventories, which the manual has people keep in the checkout, and which may hold secrets.
+  - "*.ini"
+  - group_vars
+  - host_vars
+  - hosts*
+  - inventories
+  - inventory*
+  # What tools and builds leave behind.
   - .*
-  - "*.tar.gz"
-  - "*/__pycache__"
+  - "*/.*"
+  - "*.bc"
   - "*.o"
   - "*.so"
+  - "*.tar.gz"
+  # What only a checkout has a use for.
+  - CONTRIBUTING.md
   - Makefile
   - ansible.cfg
   - benchmarks
   - devtools
+  - extension/test
   - molecule
   - playbooks/collections
   - pyproject.toml
-  - requirements-dev.txt
+  - requirements*
   - tests
