@@ -87,6 +87,8 @@ def provide(server: Server, records: Records, parameters: Parameters, check_mode
     with server.cluster_session() as session:
         if not session.value("SELECT true FROM pg_database WHERE datname = %s", server.database):
             raise Failure(f"Database {server.database} does not exist. Correct pg_local_cache_database.")
+    if not endpoint.is_loopback:
+        monitor_role.require_no_trust(server)
     in_database = monitor_role.provide(server)
     awaits_primary = bool(in_database) and not server.takes_writes()
     on_host = exporters.provide(

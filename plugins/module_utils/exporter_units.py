@@ -92,7 +92,8 @@ def postgres_exporter(program: str, queries: Path, socket_dir: Path, port: int, 
         "PGHOST": str(socket_dir),
         "PGDATABASE": database,
         "PGAPPNAME": "pg_local_cache exporter",
-        "PGOPTIONS": r"-c statement_timeout=5s -c jit=off -c default_transaction_isolation=read\ committed",
+        "PGOPTIONS": "-c search_path=pg_catalog -c statement_timeout=5s -c jit=off "
+        r"-c default_transaction_isolation=read\ committed",
     }
     return Invocation(arguments, environment, {queries: exporter_queries.file_text()})
 

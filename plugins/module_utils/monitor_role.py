@@ -161,6 +161,20 @@ def _require_peer_authentication(session: Session, database: str) -> None:
     )
 
 
+def require_no_trust(server: Server) -> None:
+    """postgres_exporter's /probe connects to a local socket as whichever role its caller names."""
+    with server.cluster_session() as session:
+        lines = session.column(
+            "SELECT line_number FROM pg_hba_file_rules WHERE (type, auth_method) = ('local', 'trust')"
+        )
+    if lines:
+        raise Failure(
+            f"pg_hba.conf trusts local connections (line {listing(lines)}), so whoever reached the exporter "
+            "could make it log in as any role. Change trust to peer, or keep "
+            "pg_local_cache_exporter_address on loopback."
+        )
+
+
 def _execute(server: Server, database: str, statements: str) -> None:
     """Statements that are sent together are one transaction."""
     with server.session(database) as session:

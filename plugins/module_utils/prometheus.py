@@ -31,6 +31,7 @@ scrape_configs:
   - job_name: pg_local_cache
     file_sd_configs:
       - files: [{TARGETS_PATTERN}]
+        refresh_interval: 30s
 """
 PACKAGED_CONFIG = Path("/etc/prometheus/prometheus.yml")
 PACKAGED_DATA = Path("/var/lib/prometheus/metrics2")
@@ -186,9 +187,12 @@ class Prometheus:
             self._require_mention()
             if changed:
                 self._validate(rules)
-        if changed or self._reload_is_due.exists():
+        # Prometheus watches the targets itself, and a reload would put others' edits into force too.
+        if self.rules in changed or self._reload_is_due.exists():
             sentence = f"write {listing(changed)}, and reload Prometheus" if changed else "reload Prometheus"
             actions.append(Action(sentence, partial(self._write, changed)))
+        elif changed:
+            actions.append(Action(f"write {listing(changed)}", partial(write_public, changed)))
         return actions
 
     def _delete_shared(self) -> None:

@@ -78,6 +78,9 @@ class ServicePackage:
         if self.is_unfinished:
             run(["systemctl", "unmask", self.unit])
             run(["systemctl", "disable", self.unit])
+            # Masked, the unit got no record of its links, and the next upgrade would take it for enabled.
+            as_package = {**os.environ, "DPKG_MAINTSCRIPT_PACKAGE": self.name}
+            run(["deb-systemd-helper", "update-state", self.unit], env=as_package)
         then()
         delete(self._mask_record)
 

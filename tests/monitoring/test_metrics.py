@@ -128,10 +128,12 @@ def test_a_standby_before_and_after_promotion(server, new_server):
 
 def test_defaults_of_the_database_do_not_matter(server):
     server.provide()
+    server.sql("CREATE FUNCTION public.current_setting(text, boolean) RETURNS text RETURN 'lookalike'")
     for setting in ("default_transaction_isolation = serializable", "search_path = public, pg_catalog"):
         server.sql(f"ALTER ROLE ALL SET {setting}")
     with server.exporter() as exporter:
         assert scrape(exporter)[SERVED] == 1
+        assert "lookalike" not in exporter.get()
 
 
 def test_a_stores_sweep(server, exporter):

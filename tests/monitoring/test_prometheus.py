@@ -105,7 +105,10 @@ def test_a_running_prometheus_gains_and_loses_the_rules_with_its_configuration_u
         assert result["changed"]
         assert "warnings" not in result
         eventually(has_rules)
-        assert place.module("../db 2")["changed"]
+        assert place.module("../db 2")["changes"] == [
+            f"write {place.directory}/pg_local_cache/..%2Fdb%202.json"
+        ]
+        eventually(lambda: "../db 2" in web.get("/api/v1/targets"))
         assert not place.module()["changed"]
 
         assert place.module(state="absent")["changed"]

@@ -118,6 +118,14 @@ def test_check_mode_changes_nothing(controller, declared, untouched, primary, wa
     assert primary.state()["objects"] == untouched["objects"]
 
 
+def test_trust_is_refused_beyond_loopback(controller, declared, primary):
+    file = primary.value("SHOW hba_file")
+    primary.host.check_output(f"sed -i '1i local all app trust' {file}")
+    outcome = controller.attempt("monitoring.yml", "--limit=primary", **declared)
+    primary.host.check_output(f"sed -i 1d {file}")
+    assert outcome.says("pg_hba.conf trusts local connections (line 1)"), outcome.output
+
+
 def test_a_standby_may_come_first(controller, declared):
     outcome = controller.run("monitoring.yml", "--limit=standby", **declared)
     assert outcome.says("This standby's metrics start once its primary has monitoring too.")
@@ -134,6 +142,8 @@ def test_a_second_run_changes_nothing(controller, declared):
 
 
 def test_only_the_declared_listeners_are_new(declared, untouched, primary, watcher):
+    # As in an upgrade, the package's scripts decide again whether to start its unit.
+    primary.host.check_output("apt-get install --reinstall -y prometheus-postgres-exporter")
     ours = {f"{declared['pg_local_cache_exporter_address']}:{port}" for port in range(19187, 19191)}
     assert listeners(primary.host) - untouched["database"]["listeners"] == {*ours, "127.0.0.1:6380"}
     assert listeners(watcher.host) - untouched["watcher"]["listeners"] == {"127.0.0.1:9090"}
