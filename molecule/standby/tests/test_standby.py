@@ -48,9 +48,17 @@ def assert_restarted_in_turn(*servers):
 
 
 def closing_table(outcome):
-    """Each host's line."""
-    ending = outcome.output.rpartition("PLAY RECAP")[0]
-    return dict(re.findall(r"(?m)^ +(?:- )?'?(primary|standby|unrelated) +(\w.*)$", ending))
+    """For each host: its cluster, its role, and the first word of what happened there."""
+    rows = re.findall(r"(?m)^(\w+)  +(\w+)  +(\w+)  +(\w+)", outcome.output.rpartition("Outcome")[2])
+    return {host: rest for host, *rest in rows}
+
+
+def table_saying(word):
+    return {
+        "primary": ["primary", "primary", word],
+        "unrelated": ["unrelated", "primary", word],
+        "standby": ["primary", "standby", word],
+    }
 
 
 def test_a_primary_is_refused_without_its_standby(primary, standby, controller):
@@ -76,11 +84,14 @@ def test_the_canary_goes_first_and_a_standby_before_its_primary(
     await_replay(primary, standby)
     assert standby.build() == primary.build()
     assert not standby.reads_from_cache()
-    assert sorted(closing_table(outcome)) == ["primary", "standby", "unrelated"], outcome.output
+    assert closing_table(outcome) == table_saying("changed"), outcome.output
 
 
 def test_a_second_run_changes_nothing(controller):
-    assert controller.run("rollout.yml").count("changed") == {"primary": 0, "standby": 0, "unrelated": 0}
+    outcome = controller.run("rollout.yml")
+
+    assert set(outcome.count("changed").values()) == {0}
+    assert closing_table(outcome) == table_saying("unchanged"), outcome.output
 
 
 def test_a_standby_is_not_rolled_back_without_its_primary(standby, controller):
@@ -89,7 +100,7 @@ def test_a_standby_is_not_rolled_back_without_its_primary(standby, controller):
     outcome = controller.attempt("rollback.yml", "--limit=standby")
 
     assert not outcome.succeeded
-    assert outcome.says("pg_local_cache_allow_standbys"), outcome.output
+    assert outcome.says("Roll back its primary first"), outcome.output
     assert (standby.build(), standby.started_at()) == before
 
 
