@@ -16,7 +16,15 @@ from typing import IO
 from devtools.guests.model import RUNTIME_DIR, SSH_CONFIG, Guest, Request
 from devtools.machine import CHECKOUT, SUDO, CommandError, install_packages, run
 
-PACKAGES = ("apt-utils", "debian-archive-keyring", "iproute2", "mmdebstrap", "openssh-client", "openssl")
+PACKAGES = (
+    "apt-utils",
+    "debian-archive-keyring",
+    "iproute2",
+    "mmdebstrap",
+    "openssh-client",
+    "openssl",
+    "procps",
+)
 CONTAINER_PACKAGES = ("systemd-container",)
 VM_PACKAGES = ("e2fsprogs", "qemu-system-x86", "qemu-utils")
 
