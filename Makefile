@@ -5,7 +5,7 @@ PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 APT_GET = $(if $(filter 0,$(shell id -u)),,sudo) env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -qq
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint pytest matrix sanitize fuzz mutations scenario scenarios bench
+.PHONY: demo test lint pytest matrix sanitize fuzz mutations scenario scenarios versions bench
 
 $(VENV)/requirements.done $(VENV)/requirements-dev.done: $(VENV)/%.done: %.txt requirements.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --requirement $<
@@ -63,6 +63,13 @@ define run_pytest
 $(BIN)/python -c 'from devtools import postgres; postgres.find("$1")'
 $(BIN)/pytest --quiet --numprocesses=auto --postgres=$1 $2
 endef
+
+# ansible-core, the controller's Python and the host's, as in docs/own-playbooks.md. `make test` runs the first.
+VERSIONS = 2.14,,3.9 2.16,,3.9 2.19,,3.11 2.22,3.15,3.15
+versions: $(VENV)/requirements-dev.done
+	for each in $(VERSIONS); do echo $$each | { IFS=, read core controller host; \
+		$(BIN)/pytest --quiet tests/packaging -k every_module \
+			--ansible-core=$$core --controller-python=$$controller --host-python=$$host; } || exit; done
 
 bench: $(VENV)/requirements-dev.done
 	$(BIN)/python -m benchmarks $(OPTIONS)
