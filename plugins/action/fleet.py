@@ -81,7 +81,8 @@ class ActionModule(Action):
 
     @property
     def _file(self) -> Path:
-        return run_directory() / f"fleet-{self._task._parent._play._uuid}"
+        block: Any = self._task._parent
+        return run_directory() / f"fleet-{block._play._uuid}"
 
     def _load(self) -> Progress | None:
         return pickle.loads(self._file.read_bytes()) if self._file.exists() else None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .actions import delete
 from .server import Server
-from .state import _read_json as read_json
+from .state import read_json
 from .system import replace_file
 
 

@@ -12,7 +12,7 @@ from .actions import delete, outdated, write_public
 from .errors import Failure
 from .exporter_endpoint import Listener
 from .monitor_role import NAME
-from .service import _unit_properties as unit_properties
+from .service import unit_properties
 from .system import run
 
 # In the order of exporter_endpoint.JOBS.

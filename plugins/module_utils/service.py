@@ -37,7 +37,7 @@ class Service(Protocol):
         """Output that is not in any log file."""
 
 
-def _unit_properties(unit: str, *names: str) -> dict[str, str]:
+def unit_properties(unit: str, *names: str) -> dict[str, str]:
     lines = run(["systemctl", "show", f"--property={','.join(names)}", "--", unit]).splitlines()
     return {**dict.fromkeys(names, ""), **dict(line.split("=", 1) for line in lines if "=" in line)}
 
@@ -72,12 +72,12 @@ class SystemdService:
         self._start_is_queued = False
 
     def has_given_up(self) -> bool:
-        unit = _unit_properties(self.unit, "Job", "ActiveState", "SubState")
+        unit = unit_properties(self.unit, "Job", "ActiveState", "SubState")
         is_down = unit["ActiveState"] in ("failed", "inactive") and not unit["Job"]
         return is_down or unit["SubState"].startswith("auto-restart")
 
     def is_settled(self) -> bool:
-        return not _unit_properties(self.unit, "Job")["Job"]
+        return not unit_properties(self.unit, "Job")["Job"]
 
     def log_since(self, moment: float) -> str:
         return journal_since(self.unit, moment)
@@ -156,7 +156,7 @@ def _enclosing_units(postmaster: Postmaster) -> dict[str, dict[str, str]]:
         return {}
     parts = {part for path in postmaster.cgroups().values() for part in path.split("/")}
     names = sorted(part for part in parts if part.endswith(".service"))
-    return {name: _unit_properties(name, "MainPID", "ExecStart", "Names") for name in names}
+    return {name: unit_properties(name, "MainPID", "ExecStart", "Names") for name in names}
 
 
 def under_patroni(postmaster: Postmaster) -> Manager:

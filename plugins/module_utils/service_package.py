@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .actions import delete
 from .errors import Failure
-from .service import _unit_properties as unit_properties
+from .service import unit_properties
 from .system import replace_file, run
 
 

@@ -34,7 +34,7 @@ class State:
     restart: dict[str, Any] | None = None
 
 
-def _read_json(path: Path) -> Any:
+def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_text())
     except FileNotFoundError:
@@ -52,7 +52,7 @@ class StateFile:
         return self.directory / "state.json"
 
     def read(self) -> State | None:
-        content = _read_json(self.path)
+        content = read_json(self.path)
         if content is None:
             return None
         if content.pop("version", None) != VERSION:
@@ -113,7 +113,7 @@ class RunLock:
         return self.file.directory / "run.json"
 
     def holder(self) -> str | None:
-        holder: str | None = _read_json(self._path)
+        holder: str | None = read_json(self._path)
         return holder
 
     def _refuse_other_run(self, run: str | None, lease: float, dead_run: str | None) -> None:
