@@ -66,11 +66,11 @@ class Cron:
     package: str | None = None
     is_loaded: bool = False
     uses_workers: bool = True
-    allows_superusers: bool = True
-    # How we reach the server, which is one way in that pg_hba.conf is known to allow.
+    # Before 1.5, the launcher starts no job while a background worker runs another.
+    is_serial: bool = False
+    # How we reach the server, and so where the sweeper's login was tried.
     socket_dir: str = ""
     port: int = 5432
-    superuser: str = "postgres"
     admits_sweeper: bool = True
 
     database_exists: bool = True
@@ -81,10 +81,6 @@ class Cron:
     equips_sweeper: bool = False
     jobs: dict[str, Job] = field(default_factory=dict)
 
-    @property
-    def login(self) -> str:
-        return sweep.ROLE if self.admits_sweeper else self.superuser
-
     def wanted_jobs(self, database: str) -> dict[str, Job]:
         runs = _our_runs(database)
         # By number, since a run that could not start has no time. A database can set any search path.
@@ -92,7 +88,8 @@ class Cron:
             f"SET search_path = pg_catalog, pg_temp; DELETE FROM {runs} "
             f"AND runid <= (SELECT runid FROM {runs} ORDER BY runid DESC OFFSET {KEPT_RUNS} LIMIT 1)"
         )
-        sweeping = Job("* * * * *", sweep.COMMAND, database, self.login, self.socket_dir, self.port)
+        command = sweep.BRIEF_COMMAND if self.is_serial else sweep.COMMAND
+        sweeping = Job("* * * * *", command, database, sweep.ROLE, self.socket_dir, self.port)
         jobs = sweeping, replace(sweeping, schedule="17 * * * *", command=pruning, database=self.database)
         return dict(zip(job_names(database), jobs))
 
@@ -146,26 +143,20 @@ def _with_extension(cron: Cron, session: Session, database: str) -> Cron:
     )
 
 
-def observe(server: Server, session: Session, prefers_sweeper: bool) -> Cron:
-    """Trying the sweeper's login leaves a line in the log, so that is done only where it matters."""
+def observe(server: Server, session: Session) -> Cron:
     settings = dict(session.rows(_SETTINGS))
-
-    def is_on(name: str) -> bool:
-        return bool(session.value("SELECT %s::boolean", settings.get(f"cron.{name}", "on")))
-
-    uses_workers, allows_superusers = is_on("use_background_workers"), is_on("enable_superuser_jobs")
+    uses_workers = session.value("SELECT %s::boolean", settings.get("cron.use_background_workers", "on"))
+    version = session.value("SELECT default_version FROM pg_available_extensions WHERE name = 'pg_cron'")
     database, layout = settings.get("cron.database_name", server.database), server.layout
     cron = Cron(
         database=database,
         package=None if (layout.pkglibdir / "pg_cron.so").exists() else f"postgresql-{layout.major}-cron",
         is_loaded=session.value("SELECT EXISTS (SELECT FROM pg_settings WHERE name = 'cron.database_name')"),
         uses_workers=uses_workers,
-        allows_superusers=allows_superusers,
+        is_serial=uses_workers and bool(re.match(r"1\.4\b", version or "")),
         socket_dir=server.endpoint.host,
         port=server.port,
-        superuser=server.endpoint.user,
-        admits_sweeper=uses_workers
-        or ((prefers_sweeper or not allows_superusers) and _admits_sweeper(server)),
+        admits_sweeper=uses_workers or _admits_sweeper(server),
     )
     if not session.value("SELECT datallowconn FROM pg_database WHERE datname = %s", database):
         return replace(cron, database_exists=False)
@@ -183,4 +174,20 @@ def last_failure(server: Server, cron: Cron) -> str | None:
             job_names(server.database)[0],
         )
         return message
+    return None
+
+
+def long_running_job(server: Server, cron: Cron) -> str | None:
+    """A job that has run for over a minute in a background worker. With cron.log_run off it has no name."""
+    with suppress(DatabaseError), server.session(cron.database) as session:
+        description: str | None = session.value(
+            """SELECT concat('job ', '"' || jobname || '" ', 'in process ', a.pid)
+                 FROM pg_stat_activity AS a
+                 LEFT JOIN cron.job_run_details AS d ON d.job_pid = a.pid AND d.status = 'running'
+                 LEFT JOIN cron.job USING (jobid)
+                WHERE a.backend_type = 'pg_cron'
+                  AND coalesce(d.start_time, a.backend_start) < now() - interval '1 minute'
+                ORDER BY a.backend_start, d.runid DESC LIMIT 1"""
+        )
+        return description
     return None

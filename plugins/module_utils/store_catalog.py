@@ -11,7 +11,7 @@ from typing import Any
 from . import catalog, sweep
 from .database import Session
 from .store_list import StoreList
-from .store_sql import ALL_INDEXES, MARK, OPERATIONS, Index, derived
+from .store_sql import ALL_INDEXES, MARK, OPERATIONS, Index, derived, literal
 from .table_list import TableName
 
 _NAMED = """
@@ -26,7 +26,8 @@ SELECT n.nspname, c.relname, c.oid, c.relpersistence = 'u' AS unlogged, o.rolnam
        ARRAY(SELECT pubname::text FROM pg_publication_rel JOIN pg_publication AS p ON p.oid = prpubid
               WHERE prrelid = c.oid) AS publications,
        EXISTS (SELECT FROM pg_constraint WHERE contype = 'f' AND c.oid IN (conrelid, confrelid))
-           AS has_foreign_keys
+           AS has_foreign_keys,
+       ARRAY({sweep.REFERRING_KEYS.format("c.oid")}) AS referring_keys
 {_NAMED}
   JOIN pg_class AS c ON c.relnamespace = n.oid AND c.relname = listed.object_name::name
   JOIN pg_roles AS o ON o.oid = c.relowner
@@ -55,12 +56,15 @@ SELECT i.indrelid, c.relname, a.attname, o.opcname, m.amname, i.indisvalid AND i
   JOIN pg_attribute AS a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[0]
  WHERE i.indrelid = ANY (%s::oid[])
 """
+# Anyone can copy the mark, but not give a function to a superuser.
+_IS_OURS = f"""
+starts_with(p.prosrc, {literal(MARK)}) AND (SELECT rolsuper FROM pg_roles WHERE oid = p.proowner)"""
 _FUNCTIONS = f"""
 SELECT n.nspname, p.proname, p.oid, p.oid::regprocedure::text AS signature, p.pronargs, p.prosrc,
        (SELECT typname FROM pg_type WHERE oid = coalesce(p.proargtypes[1], p.prorettype)) AS value_type,
        NOT p.prosecdef AND p.proconfig IS NOT DISTINCT FROM '{{"search_path=pg_catalog, pg_temp"}}'
            AS is_safe,
-       obj_description(p.oid, 'pg_proc') AS comment
+       obj_description(p.oid, 'pg_proc') AS comment, {_IS_OURS} AS is_ours
 {_NAMED}
   JOIN pg_proc AS p ON p.pronamespace = n.oid AND p.proname = listed.object_name::name
 """
@@ -90,11 +94,11 @@ SELECT DISTINCT pg_describe_object(coalesce(v.tableoid, d.classid), coalesce(v.o
                       AND own.refclassid = 'pg_class'::regclass AND own.refobjid = %s::oid)
  ORDER BY 1
 """
-_ALL_STORES = """
+_ALL_STORES = f"""
 SELECT n.nspname, c.relname FROM pg_proc AS p
   JOIN pg_namespace AS n ON n.oid = p.pronamespace
   JOIN pg_class AS c ON c.relnamespace = n.oid AND c.relname = left(p.proname, -4)::name
- WHERE right(p.proname, 4) = '_get' AND starts_with(p.prosrc, %s) ORDER BY 1, 2
+ WHERE right(p.proname, 4) = '_get' AND {_IS_OURS} ORDER BY 1, 2
 """
 
 
@@ -126,11 +130,8 @@ class FoundFunction:
     value_type: str
     is_safe: bool = True
     comment: str | None = None
+    is_ours: bool = True
     dependents: list[str] = field(default_factory=list)
-
-    @property
-    def is_ours(self) -> bool:
-        return self.body.startswith(MARK)
 
 
 @dataclass(frozen=True)
@@ -152,6 +153,7 @@ class Table:
     key_columns: list[str] = field(default_factory=list)
     publications: list[str] = field(default_factory=list)
     has_foreign_keys: bool = False
+    referring_keys: list[str] = field(default_factory=list)
     columns: dict[str, Column] = field(default_factory=dict)
     default_expiry: str | None = None
     indexes: dict[str, FoundIndex] = field(default_factory=dict)
@@ -224,7 +226,7 @@ def places(session: Session, listed: StoreList) -> dict[TableName, Place]:
     for name, store in listed.items():
         oid, table = tables.get(name, (0, None))
         rows = [row for operation in OPERATIONS for row in routines[derived(name, operation)]]
-        ours = [row.oid for row in rows if row.prosrc.startswith(MARK)]
+        ours = [row.oid for row in rows if row.is_ours]
         functions = [FoundFunction(row.proname, *row[3:]) for row in rows]
         if dependents(0, ours):
             functions = [replace(f, dependents=dependents(0, [row.oid])) for f, row in zip(functions, rows)]
@@ -242,7 +244,7 @@ def places(session: Session, listed: StoreList) -> dict[TableName, Place]:
 
 
 def all_stores(session: Session) -> list[TableName]:
-    return [TableName(*row) for row in session.rows(_ALL_STORES, MARK)]
+    return [TableName(*row) for row in session.rows(_ALL_STORES)]
 
 
 @dataclass(frozen=True)

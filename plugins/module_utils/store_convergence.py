@@ -139,6 +139,12 @@ class Convergence:
             )
         if (others := [column for column in columns if column not in types]) and not self.place.is_store:
             return f"it has other columns ({listing(others)}). List it in pg_local_cache_tables instead."
+        starts_sweep = store.expires and not (self.enrolled and self.enrolled.name == self.name)
+        if table.referring_keys and (starts_sweep or not self.place.is_store):
+            return (
+                f"foreign keys refer to it ({listing(table.referring_keys)}), so deleting a row would fail "
+                "or reach other tables. Drop them, or list it in pg_local_cache_tables instead."
+            )
         return self._persistence_misfit(table) if table.unlogged != store.unlogged else None
 
     @property

@@ -43,7 +43,7 @@ class Found:
             else:
                 drop(changes, name, place)
         if self.cron and changes.needs_cron:
-            changes.problems += sweep_plan.cron_problems(self.cron, self.places, listed)
+            changes.problems += sweep_plan.cron_problems(self.cron, listed)
             sweep_plan.schedule(changes, self.cron, around.database)
         elif self.cron and self.sweep.exists and not any_stay_swept:
             sweep_plan.remove(changes, self.cron, around.database)

@@ -94,28 +94,87 @@ class Function:
         return f"{self.name.sql}({', '.join(each.split(' DEFAULT ')[0] for each in self.parameters)})"
 
 
-# Parameters go by number, as some share their names with columns. {live} is whether the row s has yet to
-# expire at this moment: now() would stand still throughout a transaction.
-_BODIES = {
+# Parameters go by number, as some share their names with columns.
+_COUNTABLE = """
+        IF {lacks_operand} THEN
+            RAISE null_value_not_allowed USING MESSAGE = 'cannot increment with a NULL {operands}';
+        END IF;"""
+_LASTING_BODIES = {
     "get": """
-        SELECT s.value INTO result FROM {table} AS s WHERE s.key = wanted AND {live};
+        SELECT s.value INTO result FROM {row};
         RETURN result;""",
     "set": """
-        {insert} DO UPDATE SET {replacement};""",
+        {insert} DO UPDATE SET value = excluded.value;""",
     "set_if_absent": """
-        {insert} DO UPDATE SET {replacement} WHERE NOT ({live});
+        {insert} DO NOTHING;
         RETURN FOUND;""",
     "delete": """
-        DELETE FROM {table} AS s WHERE s.key = wanted RETURNING {live} INTO result;
+        DELETE FROM {row};
+        RETURN FOUND;""",
+    "increment": _COUNTABLE
+    + """
+        {first_count} DO UPDATE SET value = {next_count} RETURNING {count} INTO result;
+        RETURN result;""",
+}
+# The clock is read after any wait for a lock, which is when DO UPDATE and RETURNING are evaluated. Only a
+# new row gets its expiry beforehand, so it gets another if it had to wait. now() would stand still.
+_RESTAMP = """
+        IF is_new AND ttl IS NOT NULL AND clock_timestamp() > began + interval '10 ms' THEN
+            UPDATE {table} AS s SET expires_at = {expiry} WHERE s.key = wanted;
+        END IF;"""
+_EXPIRING_BODIES = {
+    "get": """
+        SELECT s.value, s.expires_at INTO result, deadline FROM {row};
+        RETURN CASE WHEN deadline > clock_timestamp() THEN result END;""",
+    "set": """
+        {insert} DO UPDATE SET value = excluded.value, expires_at = {expiry}
+        RETURNING s.xmax = 0 INTO is_new;"""
+    + _RESTAMP,
+    "set_if_absent": """
+        SELECT s.expires_at INTO deadline FROM {row};
+        IF deadline > clock_timestamp() THEN
+            RETURN false;
+        ELSIF NOT FOUND THEN
+            {insert} DO NOTHING RETURNING true INTO is_new;
+        END IF;
+        IF is_new IS NULL THEN
+            -- This locks even a row that it leaves alone. Undoing the block frees it.
+            BEGIN
+                {insert} DO UPDATE SET value = excluded.value, expires_at = {expiry}
+                WHERE NOT {live} RETURNING s.xmax = 0 INTO STRICT is_new;
+            EXCEPTION WHEN no_data_found THEN
+                RETURN false;
+            END;
+        END IF;"""
+    + _RESTAMP
+    + """
+        RETURN true;""",
+    "delete": """
+        DELETE FROM {row} RETURNING {live} INTO result;
         RETURN coalesce(result, false);""",
     "touch": """
-        UPDATE {table} AS s SET expires_at = {expiry} WHERE s.key = wanted AND {live};
+        PERFORM FROM {row} AND {live} FOR NO KEY UPDATE;
+        IF FOUND THEN
+            UPDATE {table} AS s SET expires_at = {expiry} WHERE s.key = wanted AND {live};
+        END IF;
         RETURN FOUND;""",
-    "increment": """
-        {first_count} DO UPDATE
-        SET value = CASE WHEN {live} THEN {next_count} ELSE excluded.value END{kept_expiry}
-        RETURNING {count} INTO result;
+    "increment": _COUNTABLE
+    + """
+        {first_count} DO UPDATE SET (value, expires_at) = (
+            SELECT CASE WHEN judged.is_live THEN {next_count} ELSE excluded.value END,
+                   CASE WHEN judged.is_live THEN s.expires_at ELSE {expiry} END
+              FROM (SELECT {live} AS is_live) AS judged)
+        RETURNING {count}, s.xmax = 0 INTO result, is_new;"""
+    + _RESTAMP
+    + """
         RETURN result;""",
+}
+_VARIABLES = {
+    # The argument's own collation would keep the index from being used, or match other keys.
+    "wanted": 'text COLLATE "default" := $1',
+    "began": "timestamptz := clock_timestamp()",
+    "deadline": "timestamptz",
+    "is_new": "boolean",
 }
 
 
@@ -149,30 +208,24 @@ class _Counter:
 
 def _phrases(name: TableName, store: Store, type_schema: str) -> dict[str, str]:
     counter = _Counter.of(store.value_type, quoted(type_schema))
-    expiry = "coalesce(moment + ttl, 'infinity')"
-    live = "s.expires_at > moment" if store.expires else "true"
-
-    def if_expiring(text: str) -> str:
-        return text if store.expires else ""
+    expiry = "coalesce(clock_timestamp() + ttl, 'infinity')"
+    operands = ["field"] * (store.value_type == "hstore") + ["amount"]
 
     def insert(value: str) -> str:
-        return (
-            f"INSERT INTO {name.sql} AS s (key, value{if_expiring(', expires_at')})\n"
-            f"VALUES ($1, {value}{if_expiring(', ' + expiry)})\nON CONFLICT (key)"
-        )
+        columns, values = ("value, expires_at", f"{value}, {expiry}") if store.expires else ("value", value)
+        return f"INSERT INTO {name.sql} AS s (key, {columns}) VALUES ($1, {values}) ON CONFLICT (key)"
 
     return {
         "table": name.sql,
-        "live": live,
+        "row": f"{name.sql} AS s WHERE s.key = wanted",
+        "live": "s.expires_at > clock_timestamp()",
         "expiry": expiry,
         "insert": insert("$2"),
-        "replacement": "value = excluded.value" + if_expiring(", expires_at = excluded.expires_at"),
         "first_count": insert(counter.holding("amount")),
         "next_count": counter.rest + counter.holding(f"coalesce({counter.count}, 0) + amount"),
-        "kept_expiry": if_expiring(
-            f",\n    expires_at = CASE WHEN {live} THEN s.expires_at ELSE excluded.expires_at END"
-        ),
         "count": counter.count,
+        "lacks_operand": " OR ".join(f"{each} IS NULL" for each in operands),
+        "operands": " or ".join(operands),
     }
 
 
@@ -191,18 +244,15 @@ def functions(name: TableName, store: Store, type_schema: str) -> list[Function]
         "increment": ([*field, "amount bigint DEFAULT 1", *ttl], "bigint"),
     }
     phrases, made = _phrases(name, store, type_schema), []
-    for operation, (parameters, result) in shapes.items():
-        if operation == "touch" and not store.expires:
-            continue
-        template = _BODIES[operation]
+    for operation, template in (_EXPIRING_BODIES if store.expires else _LASTING_BODIES).items():
+        parameters, result = shapes[operation]
+        body = dedent(template).format(**phrases)
         # With the default in the body, comparing bodies is enough to notice any change.
         lines = [MARK, *[f"-- ttl defaults to {default_ttl}."] * any(each in ttl for each in parameters)]
         lines += ["#variable_conflict use_column", "DECLARE"]
-        # The argument's own collation would keep the index from being used, or match other keys.
-        lines += ['wanted text COLLATE "default" := $1;'] * ("wanted" in template)
-        lines += ["moment timestamptz := clock_timestamp();"] * store.expires
-        lines += [f"result {result};"] * ("result" in template)
-        lines += [f"BEGIN{dedent(template).format(**phrases)}", "END"]
+        variables = {**_VARIABLES, "result": result}
+        lines += [f"{variable} {kind};" for variable, kind in variables.items() if variable in body]
+        lines += [f"BEGIN{body}", "END"]
         result += " STABLE" * (operation == "get")
         has_value = operation in ("get", "set", "set_if_absent")
         made.append(

@@ -14,7 +14,6 @@ from .server import Server
 from .store_list import StoreList
 from .store_plan import Found
 from .store_steps import Step, StoreChanges
-from .sweep_plan import owned_by_ordinary_roles
 from .table_list import TableName
 from .tables import Patience
 
@@ -31,10 +30,7 @@ def observe(server: Server, listed: StoreList) -> Found:
     with _session(server) as session:
         around, state = store_catalog.surroundings(session), sweep.observe(session)
         places = {} if around.is_standby or not listed else store_catalog.places(session, listed)
-        scheduler = None
-        if store_list.needs_sweep(listed) or state.exists:
-            is_owned = state.has_ordinary_owner or bool(places and owned_by_ordinary_roles(places, listed))
-            scheduler = cron.observe(server, session, prefers_sweeper=is_owned)
+        scheduler = cron.observe(server, session) if store_list.needs_sweep(listed) or state.exists else None
         return Found(around, places, store_catalog.all_stores(session), state, scheduler)
 
 
@@ -77,12 +73,17 @@ class SweepStatus:
 
 
 def _why_behind(server: Server, session: Session, is_running: bool) -> str:
-    scheduler = cron.observe(server, session, prefers_sweeper=False)
+    scheduler = cron.observe(server, session)
     job = scheduler.jobs.get(cron.job_names(server.database)[0])
     if not (scheduler.is_loaded and job and job.active):
         return "pg_cron is not running the sweep. Run rollout.yml."
     if is_running:
         return "The sweep runs, but the table stays locked or rows expire faster than it deletes them."
+    if scheduler.is_serial and (other := cron.long_running_job(server, scheduler)):
+        return (
+            f"pg_cron 1.4 runs one background worker at a time, and is waiting for its {other}. "
+            "End or shorten that job, or upgrade pg_cron."
+        )
     if message := cron.last_failure(server, scheduler):
         return f"pg_cron's last run failed: {message.splitlines()[0].rstrip('.')}. See cron.job_run_details."
     return "pg_cron has not started it. See the server's log, and whether max_worker_processes is used up."
@@ -92,7 +93,10 @@ def sweep_status(server: Server, listed: StoreList) -> SweepStatus:
     """Of every store that is swept, listed or not."""
     status = SweepStatus()
     with _session(server) as session:
-        has_view = session.value("SELECT to_regclass('local_cache_kv.sweep_status') IS NOT NULL")
+        # Reading someone else's view of that name would run their code as a superuser.
+        has_view = sweep.observe(session).exists and session.value(
+            "SELECT to_regclass('local_cache_kv.sweep_status') IS NOT NULL"
+        )
         rows = session.rows("SELECT * FROM local_cache_kv.sweep_status ORDER BY store") if has_view else []
         figures = {TableName.parse(row.store): row for row in rows}
         status.figures = {

@@ -11,6 +11,7 @@ from .table_list import TableName
 
 SCHEMA, ROLE = "local_cache_kv", "local_cache_sweeper"
 COMMAND = f"CALL {SCHEMA}.sweep()"
+BRIEF_COMMAND = f"CALL {SCHEMA}.sweep('5 seconds')"
 BEHIND_SECONDS = 300
 _ROLE_MARK = "Created by the pg_local_cache rollout. pg_cron sweeps the key-value stores as this role."
 
@@ -25,7 +26,8 @@ CREATE TABLE local_cache_kv.sweeps (
     error text,
     expired_total bigint NOT NULL DEFAULT 0,
     evicted_total bigint NOT NULL DEFAULT 0,
-    -- Within one run: whether it has finished, the expiry it has reached, and the rows left to evict.
+    -- Within one run: whether it has finished, the expiry it has reached, and how many rows it may evict
+    -- before it counts again (NULL while it deletes expired ones).
     is_finished boolean NOT NULL DEFAULT true,
     reached timestamptz,
     excess bigint,
@@ -51,64 +53,89 @@ SELECT format('%I.%I', n.nspname, c.relname) AS store,
 _DELETE_BATCH = """
 CREATE OR REPLACE FUNCTION local_cache_kv.delete_batch(
     expiries name, earliest timestamptz, latest timestamptz, most bigint,
-    OUT deleted bigint, OUT reached timestamptz)
+    OUT deleted bigint, OUT reached timestamptz, OUT is_last boolean)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_sort = off
 SET jit = off AS $$
+DECLARE
+    is_stuck boolean;
 BEGIN
+    -- A row that was updated since the statement began is locked at a place that the DELETE cannot see.
     EXECUTE format(
-        'WITH gone AS (
-             DELETE FROM local_cache_kv.%1$I WHERE place = ANY (ARRAY(
-                 SELECT place FROM local_cache_kv.%1$I WHERE expires_at BETWEEN $1 AND $2
-                  ORDER BY expires_at LIMIT $3 FOR UPDATE SKIP LOCKED))
-             RETURNING expires_at)
-         SELECT count(*), coalesce(max(expires_at), $1) FROM gone', expiries)
-       INTO deleted, reached USING earliest, latest, most;
+        'WITH locked AS MATERIALIZED (
+             SELECT ARRAY(SELECT place FROM local_cache_kv.%1$I WHERE expires_at BETWEEN $1 AND $2
+                           ORDER BY expires_at LIMIT $3 FOR UPDATE SKIP LOCKED) AS places),
+         gone AS (
+             DELETE FROM local_cache_kv.%1$I WHERE place = ANY ((TABLE locked)::tid[]) RETURNING expires_at)
+         SELECT count(*), coalesce(max(expires_at), $1), cardinality((TABLE locked)) < $3,
+                count(*) = 0 AND $3 = (SELECT count(*) FROM local_cache_kv.%1$I
+                                        WHERE place = ANY ((TABLE locked)::tid[]))
+           FROM gone', expiries)
+       INTO deleted, reached, is_last, is_stuck USING earliest, latest, most;
+    IF is_stuck THEN
+        RAISE 'a trigger keeps its rows from being deleted';
+    END IF;
 END $$"""
 
-_ADVANCE = """
+# Of the foreign keys that refer to a table.
+REFERRING_KEYS = """
+    SELECT concat(quote_ident(conname), ' of ', conrelid::regclass) FROM pg_constraint
+     WHERE contype = 'f' AND conparentid = 0 AND confrelid = {} ORDER BY 1"""
+
+_ADVANCE = f"""
 CREATE OR REPLACE FUNCTION local_cache_kv.advance(INOUT s local_cache_kv.sweeps, began timestamptz)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '1s' AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '1s' SET jit = off AS $$
 DECLARE
     -- A transaction that deletes more than max_dirty_keys rows empties the table's part of the cache.
     batch bigint := least(1000, substring(current_setting('pg_local_cache.max_dirty_keys', true)
                                           FROM '^[1-9][0-9]*$')::bigint);
+    -- A count is trusted for so many evictions, since the application may be deleting rows too.
+    enough numeric := s.max_rows::numeric + greatest(batch, s.max_rows / 100);
+    first_live timestamptz := began + interval '1 microsecond';
     inserts bigint := pg_stat_get_tuples_inserted(s.store);
     deleted bigint;
+    is_last boolean;
+    foreign_keys text;
 BEGIN
-    -- A trigger runs as whoever deletes, and could undo a SET ROLE.
-    IF (SELECT rolsuper FROM pg_roles WHERE rolname = session_user) AND NOT
-       (SELECT rolsuper FROM pg_roles AS r JOIN pg_class AS c ON c.relowner = r.oid WHERE c.oid = s.store)
-    THEN
-        RAISE 'a superuser does not sweep a table that an ordinary role owns; log in as local_cache_sweeper';
+    -- No foreign key can be added while this is held.
+    EXECUTE format('LOCK local_cache_kv.%I IN ROW EXCLUSIVE MODE', s.expiries);
+    foreign_keys := array_to_string(ARRAY({REFERRING_KEYS.format("s.store")}), ', ');
+    IF foreign_keys <> '' THEN
+        RAISE 'nothing is deleted while a foreign key refers to the store; drop %', foreign_keys;
     END IF;
 
     IF s.excess IS NULL THEN
-        SELECT * INTO deleted, s.reached
+        SELECT * INTO deleted, s.reached, is_last
           FROM local_cache_kv.delete_batch(s.expiries, s.reached, began, batch);
         s.expired_total := s.expired_total + deleted;
-        s.is_finished := deleted < batch AND s.max_rows IS NULL;
-        s.excess := CASE WHEN deleted < batch THEN 0 END;
-    ELSIF s.excess = 0 THEN
-        -- A large store is counted again only if enough was inserted since to take it past max_rows.
-        s.is_finished := coalesce(
-            s.counted_rows >= 100000 AND s.counted_at > began - interval '1 hour'
-            AND inserts - s.counted_inserts BETWEEN 0 AND s.max_rows - s.counted_rows, false);
-        IF NOT s.is_finished THEN
-            EXECUTE format('SELECT count(*) FROM local_cache_kv.%I WHERE expires_at > $1', s.expiries)
-               INTO s.counted_rows USING began;
-            s.counted_at := began;
-            s.counted_inserts := inserts;
-            s.excess := s.counted_rows - s.max_rows;
-            s.is_finished := coalesce(s.excess <= 0, true);
-            s.reached := began + interval '1 microsecond';
+        s.is_finished := is_last AND s.max_rows IS NULL;
+        IF is_last THEN
+            s.excess := 0;
+            s.reached := first_live;
         END IF;
+    -- A large store is counted again only if enough was inserted since to take it past max_rows.
+    ELSIF s.counted_rows >= 100000 AND s.counted_at > began - interval '1 hour'
+          AND inserts - s.counted_inserts BETWEEN 0 AND s.max_rows - s.counted_rows THEN
+        s.is_finished := true;
     ELSE
-        batch := least(batch, s.excess);
-        SELECT * INTO deleted, s.reached
-          FROM local_cache_kv.delete_batch(s.expiries, s.reached, 'infinity', batch);
-        s.evicted_total := s.evicted_total + deleted;
-        s.excess := s.excess - deleted;
-        s.is_finished := s.excess = 0 OR deleted < batch;
+        IF s.excess = 0 THEN
+            -- From the far end of the index, a short count passes over none of the rows just evicted.
+            EXECUTE format(
+                'SELECT count(*) FROM (SELECT FROM local_cache_kv.%I WHERE expires_at >= $1 %s LIMIT $2) r',
+                s.expiries, CASE WHEN s.max_rows < 100000 THEN 'ORDER BY expires_at DESC' END)
+               INTO s.counted_rows USING s.reached, least(enough, 1e18)::bigint;
+            s.counted_at := CASE WHEN s.reached = first_live THEN began END;
+            s.counted_inserts := inserts;
+            s.excess := greatest(s.counted_rows - s.max_rows, 0);
+        END IF;
+        s.is_finished := s.excess = 0;
+        IF NOT s.is_finished THEN
+            SELECT * INTO deleted, s.reached, is_last
+              FROM local_cache_kv.delete_batch(s.expiries, s.reached, 'infinity', least(batch, s.excess));
+            s.evicted_total := s.evicted_total + deleted;
+            s.is_finished := is_last OR s.excess = deleted AND s.counted_rows < enough;
+            -- The rows that a batch misses are found by the next count.
+            s.excess := CASE WHEN deleted = batch THEN s.excess - deleted ELSE 0 END;
+        END IF;
     END IF;
     -- An error at commit could not be caught, and would end the run for every store.
     SET CONSTRAINTS ALL IMMEDIATE;
@@ -124,6 +151,12 @@ DECLARE
     moment timestamptz := clock_timestamp();
     errors text;
 BEGIN
+    -- A trigger runs as whoever deletes, and could undo SET ROLE or SET SESSION AUTHORIZATION.
+    IF EXISTS (SELECT FROM pg_stat_get_activity(pg_backend_pid()) AS a, pg_roles AS r
+                WHERE r.rolsuper AND pg_has_role(a.usesysid, r.oid, 'MEMBER')) THEN
+        RAISE 'a superuser does not sweep, as triggers would run with its rights; log in as {ROLE}';
+    END IF;
+
     -- A time in the future was written under a clock that was wrong.
     SELECT * INTO s FROM local_cache_kv.sweeps
      WHERE (swept_at NOT BETWEEN began AND moment OR NOT is_finished)
@@ -175,6 +208,8 @@ END $$"""
 
 _ROUTINES = ", ".join(f"{SCHEMA}.{name}" for name in ("sweep", "take_turn", "advance", "delete_batch"))
 _DEFINITIONS = [
+    # CREATE OR REPLACE cannot change a result.
+    f"DROP FUNCTION IF EXISTS {SCHEMA}.delete_batch",
     *(_STATUS, _DELETE_BATCH, _ADVANCE, _TAKE_TURN, _SWEEP),
     f"REVOKE ALL ON ROUTINE {_ROUTINES} FROM PUBLIC",
     f"GRANT EXECUTE ON ROUTINE {_ROUTINES} TO {ROLE}",
@@ -242,7 +277,6 @@ class Enrolled:
     name: TableName | None
     max_rows: int | None = None
     is_granted: bool = True
-    has_ordinary_owner: bool = False
 
 
 @dataclass(frozen=True)
@@ -260,10 +294,6 @@ class Sweep:
     enrolled: dict[str, Enrolled] = field(default_factory=dict)
     role: Sweeper | None = None
 
-    @property
-    def has_ordinary_owner(self) -> bool:
-        return any(each.has_ordinary_owner for each in self.enrolled.values())
-
 
 _OBJECTS = f"""
 SELECT obj_description(n.oid, 'pg_namespace') AS version,
@@ -276,14 +306,17 @@ SELECT obj_description(n.oid, 'pg_namespace') AS version,
 """
 _ENROLLED = f"""
 SELECT s.expiries, n.nspname, c.relname, s.max_rows,
-       has_table_privilege(to_regrole('{ROLE}'), v.oid, 'DELETE') IS TRUE AS is_granted,
-       EXISTS (SELECT FROM pg_roles AS o WHERE o.oid = c.relowner AND NOT o.rolsuper) AS has_ordinary_owner
+       has_table_privilege(to_regrole('{ROLE}'), v.oid, 'DELETE') IS TRUE AS is_granted
   FROM local_cache_kv.sweeps AS s
   LEFT JOIN pg_class AS v ON v.relnamespace = 'local_cache_kv'::regnamespace AND v.relname = s.expiries
   LEFT JOIN pg_class AS c ON c.oid = s.store AND v.oid IS NOT NULL
   LEFT JOIN pg_namespace AS n ON n.oid = c.relnamespace
 """
-_SWEEPER = f"SELECT rolcanlogin, rolsuper FROM pg_roles WHERE rolname = '{ROLE}'"
+_SWEEPER = f"""
+SELECT rolcanlogin,
+       EXISTS (SELECT FROM pg_roles AS r WHERE r.rolsuper AND pg_has_role(s.oid, r.oid, 'MEMBER'))
+  FROM pg_roles AS s WHERE rolname = '{ROLE}'
+"""
 
 
 def observe(session: Session) -> Sweep:

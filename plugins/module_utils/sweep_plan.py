@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from . import cron, store_list, sweep
 from .cron import Cron
-from .errors import listing
-from .store_catalog import Place, Surroundings
+from .store_catalog import Surroundings
 from .store_list import StoreList
 from .store_steps import StoreChanges, publication_problem
 from .sweep import Sweep
 from .table_list import TableName, quoted
 
 _SWEEPS, _JOBS = TableName(sweep.SCHEMA, "sweeps"), TableName("cron", "job")
+_NO_LOGIN = (
+    f"pg_cron connects through libpq, where {sweep.ROLE} cannot log in, and the sweep never runs as a "
+    f"superuser. On every member, put 'local all {sweep.ROLE} peer map=sweeper' first in pg_hba.conf and "
+    f"'sweeper postgres {sweep.ROLE}' (postgres being the server's account) in pg_ident.conf, and reload. "
+    "Or set cron.use_background_workers."
+)
 
 
 def standby_notes(scheduler: Cron) -> list[str]:
+    if not scheduler.admits_sweeper:
+        return [_NO_LOGIN]
     addresses = {(job.nodename, job.nodeport) for job in scheduler.jobs.values()}
     if scheduler.uses_workers or addresses <= {(scheduler.socket_dir, scheduler.port)}:
         return []
@@ -35,7 +42,9 @@ def prepare(changes: StoreChanges, state: Sweep, surroundings: Surroundings, lis
     if state.role is None:
         step.add(f"create the role {sweep.ROLE}", *sweep.ROLE_CREATION)
     elif state.role.is_superuser or not state.role.can_login:
-        changes.problems.append(f"pg_cron sweeps as the role {sweep.ROLE}. Make it LOGIN NOSUPERUSER.")
+        changes.problems.append(
+            f"The sweep runs as {sweep.ROLE}. Make it LOGIN NOSUPERUSER, and a member of no superuser."
+        )
     if not state.exists:
         step.add(f"create the sweep, in schema {sweep.SCHEMA}", *sweep.TABLE_CREATION, *sweep.DEFINITION)
         if (publications := surroundings.publications_of(sweep.SCHEMA)) and not _may_publish(listed):
@@ -58,12 +67,7 @@ def withdraw(changes: StoreChanges, state: Sweep, listed: StoreList) -> bool:
     return staying
 
 
-def owned_by_ordinary_roles(places: dict[TableName, Place], listed: StoreList) -> list[TableName]:
-    tables = {name: places[name].table for name in store_list.swept(listed)}
-    return [name for name, table in tables.items() if table and not table.owner_is_superuser]
-
-
-def cron_problems(scheduler: Cron, places: dict[TableName, Place], listed: StoreList) -> list[str]:
+def cron_problems(scheduler: Cron, listed: StoreList) -> list[str]:
     home = f"pg_cron's database {scheduler.database}"
     if not scheduler.database_exists:
         return [f"{home} does not exist. Create it, or correct cron.database_name."]
@@ -75,14 +79,8 @@ def cron_problems(scheduler: Cron, places: dict[TableName, Place], listed: Store
     if scheduler.publications and not _may_publish(listed):
         elsewhere = ", point cron.database_name at another database"
         problems.append(publication_problem("pg_cron's tables", scheduler.publications, elsewhere))
-    owned = owned_by_ordinary_roles(places, listed)
-    if not scheduler.admits_sweeper and (owned or not scheduler.allows_superusers):
-        why = f"run code of the owner of {listing(owned)}" if owned else "break cron.enable_superuser_jobs"
-        problems.append(
-            f"pg_cron connects through libpq, where {sweep.ROLE} cannot log in, and sweeping as a superuser "
-            f"would {why}. Let that role in through the socket in pg_hba.conf, on every member, or set "
-            "cron.use_background_workers."
-        )
+    if not scheduler.admits_sweeper:
+        problems.append(_NO_LOGIN)
     return problems
 
 
@@ -90,7 +88,7 @@ def schedule(changes: StoreChanges, scheduler: Cron, database: str) -> None:
     step = changes.step(_JOBS, "in_cron")
     if not scheduler.is_created:
         step.add(f"create the extension pg_cron in database {scheduler.database}", "CREATE EXTENSION pg_cron")
-    if scheduler.admits_sweeper and not scheduler.equips_sweeper:
+    if not scheduler.equips_sweeper:
         step.add(
             f"let {sweep.ROLE} connect, and prune the record of its runs",
             *(

@@ -1,5 +1,7 @@
 """A server on which stores are declared as a rollout declares them, without Ansible's overhead."""
 
+from contextlib import contextmanager
+
 import pytest
 
 from devtools.stores import server_option
@@ -15,6 +17,16 @@ CATALOG = """
 SELECT ARRAY(SELECT concat_ws(' ', relname, relpersistence, relacl, relnatts) FROM pg_class WHERE oid >= 16384
              UNION ALL SELECT proname || prosrc FROM pg_proc WHERE oid >= 16384
              UNION ALL SELECT extname FROM pg_extension UNION ALL SELECT rolname FROM pg_roles ORDER BY 1)"""
+
+
+@contextmanager
+def hidden(path):
+    """A file of a private installation."""
+    moved = path.rename(path.with_suffix(".hidden"))
+    try:
+        yield
+    finally:
+        moved.rename(path)
 
 
 class Site(Server):

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from plugins.module_utils.errors import Failure
+from plugins.module_utils.store_sql import MARK
 from plugins.module_utils.table_list import quoted
 from tests.extension.harness import wait_until
-from tests.playbooks.stores.site import NO_SCHEDULER
+from tests.playbooks.stores.site import NO_SCHEDULER, hidden
 
 S = {"name": "s"}
 ABSENT = {"state": "absent", "confirm_drop": True}
@@ -152,6 +153,33 @@ def test_what_does_not_fit_is_refused(site):
     ]:
         site.run(f"DROP SCHEMA IF EXISTS public CASCADE; CREATE SCHEMA public; {made}")
         assert reason in site.refusal(S, "other")
+
+
+def test_a_table_that_foreign_keys_refer_to_is_neither_adopted_nor_given_expiry(site):
+    site.declare({"name": "t", "expires": False})
+    site.run(f"CREATE TABLE s ({COLUMNS})")
+    site.run(
+        "CREATE TABLE child (a text REFERENCES s ON DELETE CASCADE, b text REFERENCES s, c text REFERENCES t)"
+    )
+    refusal = site.refusal(S, "t")
+    assert all(f"child_{column}_fkey of public.child" in refusal for column in "abc")
+    assert site.declare({"name": "t", "expires": False}) == []
+
+
+def test_our_mark_on_an_ordinary_roles_function_means_nothing(site):
+    site.run(f"""
+        CREATE FUNCTION s_get(key text) RETURNS jsonb LANGUAGE sql AS '{MARK}\nSELECT NULL::jsonb';
+        ALTER FUNCTION s_get OWNER TO web""")
+    assert "needs the name of the function public.s_get(text)" in site.refusal(S)
+    site.run(f"CREATE TABLE s ({COLUMNS}, note text)")
+    assert "other columns (note)" in site.refusal(S)
+    assert "is not a store" in site.refusal(S | ABSENT)
+    assert site.changes().notes == []
+
+
+def test_hstore_without_its_files_is_refused(site):
+    with hidden(site.cluster.installation.directory("sharedir") / "extension/hstore.control"):
+        assert "hstore, for public.s, is not installed on this host" in site.refusal(S | {"kind": "hstore"})
 
 
 def test_only_a_confirmed_absent_drops_data(site):

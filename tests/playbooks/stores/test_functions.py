@@ -172,6 +172,77 @@ def test_one_of_two_rivals_takes_an_expired_key(site):
     assert (outcome.result(), site.value("SELECT s_get('lock')")) == ([(False,)], 1)
 
 
+def test_a_ttl_starts_after_any_wait(site):
+    site.declare(S)
+    holder, waiter = site.session(), site.session()
+    row = "INSERT INTO s VALUES ('k', '1', {})".format
+    live, expired, lock = row("'infinity'"), row("'-infinity'"), "SELECT FROM s FOR UPDATE"
+    writes = ["set('k', '2')", "set_if_absent('k', '2')", "increment('k')"]
+    for before, held, ending, calls in [
+        (expired, lock, "COMMIT", writes),
+        ("", live, "ROLLBACK", writes),
+        ("", expired, "COMMIT", writes),
+        (expired, "DELETE FROM s", "COMMIT", writes),
+        ("", "LOCK s", "COMMIT", writes),
+        (live, lock, "COMMIT", ["touch('k')"]),
+    ]:
+        for call in calls:
+            site.run(f"DELETE FROM s; {before}")
+            holder.run(f"BEGIN; {held}")
+            with waiter.waiting_in(f"SELECT s_{call}"):
+                released = holder.value("SELECT clock_timestamp() FROM pg_sleep(0.02)")
+                holder.run(ending)
+            assert site.value("SELECT expires_at FROM s") > released + timedelta(hours=1), (held, call)
+
+
+def test_a_row_that_expires_during_a_wait_counts_as_absent(site):
+    site.declare(S)
+    holder, waiter = site.session(), site.session()
+    for call, result, value in [
+        ("increment('k', 5)", 5, 5),
+        ("touch('k')", False, None),
+        ("delete('k')", False, None),
+    ]:
+        site.run("SELECT s_set('k', '1')")
+        holder.run("BEGIN; SELECT s_touch('k')")
+        with waiter.waiting_in(f"SELECT s_{call}") as outcome:
+            holder.run("SELECT s_touch('k', '0 s'); COMMIT")
+        assert (outcome.result(), site.value("SELECT s_get('k')")) == ([(result,)], value), call
+    site.run("SELECT s_set('k', '1', '0.5 s')")
+    holder.run("BEGIN; LOCK s")
+    with waiter.waiting_in("SELECT s_get('k')") as outcome:
+        holder.run("SELECT pg_sleep_until(expires_at) FROM s; COMMIT")
+    assert outcome.result() == [(None,)]
+
+
+def test_who_fails_to_take_a_key_holds_no_lock_on_it(site):
+    site.declare(S)
+    holder, rival = site.session(), site.session()
+    take, is_free = "SELECT s_set_if_absent('k', '1')", "SELECT key FROM s FOR UPDATE SKIP LOCKED"
+    for before in ("DELETE FROM s", "SELECT s_touch('k', '0 s')"):
+        site.run(before)
+        holder.run(f"BEGIN; {take}")
+        rival.run("BEGIN")
+        with rival.waiting_in(take) as outcome:
+            holder.run("COMMIT")
+        assert (outcome.result(), rival.value(take), holder.value(is_free)) == ([(False,)], False, "k")
+        rival.run("COMMIT")
+
+
+def test_null_is_no_amount_and_no_field(site):
+    kinds = {"j": {}, "t": {"value_type": "text"}, "b": {"value_type": "bytea"}, "h": {"kind": "hstore"}}
+    entries = [
+        {"name": f"{n}{int(e)}", "expires": e, **kind} for n, kind in kinds.items() for e in (True, False)
+    ]
+    site.declare(*entries)
+    for entry in entries:
+        good, bad = ("'n', 1", ["'n', NULL", "NULL, 1"]) if "kind" in entry else ("1", ["NULL"])
+        call = f"SELECT {entry['name']}_increment('k', {{}})".format
+        for count in (1, 2):
+            assert {site.stock.outcome(call(each)) for each in bad} == {"22004"}
+            assert site.value(call(good)) == count
+
+
 def test_increment_keeps_other_fields_and_refuses_what_is_no_integer(site):
     site.declare(S, {"name": "h", "kind": "hstore"})
     site.run(

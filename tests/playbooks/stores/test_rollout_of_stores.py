@@ -4,6 +4,7 @@ import pytest
 
 from devtools.pg_cron import add_pg_cron
 from tests.playbooks.harness import eventually
+from tests.playbooks.stores.site import hidden
 
 STORES = [
     {"name": "public.sessions", "kind": "table", "unlogged": True, "ttl": "30m", "writers": ["web"]},
@@ -70,3 +71,11 @@ def test_stores_are_refused_added_and_dropped_on_a_cached_server(cached_host):
         host.sql("SELECT expiry_column FROM local_cache.mapping WHERE relation = 't'::regclass")
         == "expires_at"
     )
+
+
+def test_a_missing_pg_cron_is_installed_or_refused(host, private_installation):
+    package = f"postgresql-{private_installation.major}-cron"
+    with hidden(private_installation.directory("pkglibdir") / "pg_cron.so"):
+        plan = host.plan(stores=["s"], install_packages=True)
+        assert (plan["packages"], "packages" in plan["steps"]) == ([package], True)
+        assert f"Install it ({package} on Debian)" in host.plan_refusal(stores=["s"], install_packages=False)

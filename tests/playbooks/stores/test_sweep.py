@@ -1,5 +1,9 @@
 """The sweep, by itself and under pg_cron."""
 
+import getpass
+import re
+from contextlib import contextmanager
+
 import psycopg
 import pytest
 
@@ -19,6 +23,23 @@ TRIGGER = """
 def admit_only_the_superuser(site):
     (site.cluster.data_dir / "pg_hba.conf").write_text("local all,replication postgres trust\n")
     site.restart()
+
+
+@contextmanager
+def sweep_paused(site, when):
+    """BEFORE or AFTER the statement that deletes its second batch. Yields another session."""
+    site.run(f"""
+        CREATE SEQUENCE batches; GRANT USAGE ON batches TO PUBLIC;
+        CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS $$BEGIN
+            IF nextval('public.batches') = 2 THEN PERFORM pg_advisory_xact_lock(1); END IF;
+            RETURN NULL; END$$;
+        CREATE TRIGGER pause {when} DELETE ON s EXECUTE FUNCTION pause()""")
+    application = site.session()
+    application.run("SELECT pg_advisory_lock(1)")
+    with site.session(user=sweep.ROLE).waiting_in(sweep.COMMAND) as outcome:
+        yield application
+        application.run("SELECT pg_advisory_unlock(1)")
+    outcome.result()
 
 
 def age(site, interval):
@@ -86,6 +107,46 @@ def test_max_rows_evicts_the_rows_nearest_to_expiry(site):
     assert site.run("SELECT count(*), min(expires_at)::text FROM s") == [(3, "infinity")]
 
 
+def test_eviction_notices_what_the_application_deletes(site):
+    site.declare(S | {"max_rows": 1000})
+    site.fill("s", 5000, "now() + n * interval '1 hour'")
+    with sweep_paused(site, "AFTER") as application:
+        application.run("DELETE FROM s WHERE value > '1900'")
+    assert len(site.keys("s")) == 900
+
+
+@pytest.mark.parametrize(("first", "left"), [("now()", 10), ("now() - interval '1 year'", 0)])
+def test_a_row_that_is_updated_under_a_batch_does_not_end_the_sweep(site, first, left):
+    site.declare(S | {"max_rows": 10})
+    site.fill("s", 3500, f"{first} + n * interval '1 hour'")
+    with sweep_paused(site, "BEFORE") as application:
+        application.run("UPDATE s SET value = '0' WHERE expires_at = (SELECT min(expires_at) FROM s)")
+    assert site.value("SELECT count(*) FROM s WHERE value <> '0'") == left
+
+
+def test_a_trigger_that_keeps_a_whole_batch_is_reported(site):
+    site.declare(S)
+    site.fill("s", 1000)
+    site.run("""CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+                CREATE TRIGGER keep BEFORE DELETE ON s FOR EACH ROW EXECUTE FUNCTION keep()""")
+    with pytest.raises(psycopg.Error, match="a trigger keeps its rows"):
+        site.sweep()
+
+
+def test_a_foreign_key_that_is_added_later_fails_the_sweep_and_loses_nothing(site):
+    site.declare(S)
+    site.fill("s", 1)
+    site.run("CREATE TABLE child (key text REFERENCES s ON DELETE CASCADE); INSERT INTO child VALUES ('k1')")
+    with pytest.raises(psycopg.Error, match="foreign key"):
+        site.sweep()
+    assert site.keys("s") == site.keys("child") == ["k1"]
+    assert "drop child_key_fkey of public.child." in site.status(S).problems[0]
+    assert site.declare(S) == []
+    site.run("ALTER TABLE child DROP CONSTRAINT child_key_fkey")
+    site.sweep()
+    assert (site.keys("s"), site.status(S).problems) == ([], [])
+
+
 def test_a_large_store_is_counted_only_when_it_may_be_too_large(site):
     def insert(count, prefix):
         inserted = "SELECT pg_stat_get_tuples_inserted('s'::regclass)"
@@ -137,6 +198,23 @@ def test_a_sweep_that_is_behind_is_reported_with_the_cause(site):
     assert site.status(S).problems == []
 
 
+def test_a_pg_cron_that_runs_one_job_at_a_time_gets_short_sweeps_and_its_long_job_is_named(site):
+    site.declare(S)
+    if not site.value("SELECT extversion ~ '^1.4' FROM pg_extension WHERE extname = 'pg_cron'"):
+        pytest.skip("pg_cron runs its workers side by side from 1.5 on")
+    command = site.value("SELECT command FROM cron.job WHERE jobname ~ 'sweep'")
+    assert command == "CALL local_cache_kv.sweep('5 seconds')"
+    site.run("SELECT cron.schedule('nightly', '@reboot', 'SELECT pg_sleep(600)')")
+    site.restart(SCHEDULER)
+    backdating = (
+        "UPDATE cron.job_run_details SET start_time = now() - interval '1 hour' WHERE status = 'running'"
+    )
+    wait_until(lambda: site.run("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
+    wait_until(lambda: site.run(f"{backdating} RETURNING 1"))
+    age(site, "10 min")
+    assert 'is waiting for its job "nightly" in process' in site.status(S).problems[0]
+
+
 def test_a_clock_that_was_ahead_does_not_stop_the_sweep(site):
     site.declare(S)
     site.fill("s", 1)
@@ -145,18 +223,29 @@ def test_a_clock_that_was_ahead_does_not_stop_the_sweep(site):
     assert site.keys("s") == []
 
 
-def test_an_owners_trigger_never_runs_as_a_superuser(site):
+def test_a_trigger_never_runs_as_a_superuser(site):
     site.declare(S)
     site.fill("s", 1)
-    site.run("ALTER TABLE s OWNER TO web; CREATE TABLE seen (name text); GRANT INSERT ON seen TO PUBLIC")
+    site.run("GRANT ALL ON s TO web; CREATE TABLE seen (name text); GRANT INSERT ON seen TO PUBLIC")
     site.run(TRIGGER.format("INSERT INTO public.seen VALUES (session_user)"))
     assert site.run("SELECT DISTINCT username FROM cron.job") == [(sweep.ROLE,)]
-    with pytest.raises(psycopg.Error, match="a superuser does not sweep a table that an ordinary role owns"):
-        site.run(sweep.COMMAND)
+    for disguise in ("RESET ROLE", f"SET ROLE {sweep.ROLE}", f"SET SESSION AUTHORIZATION {sweep.ROLE}"):
+        superuser = site.session()
+        superuser.run(disguise)
+        with pytest.raises(psycopg.Error, match="a superuser does not sweep"):
+            superuser.run(sweep.COMMAND)
     site.sweep()
     assert site.run("TABLE seen") == [(sweep.ROLE,)]
     assert site.session(user=sweep.ROLE).outcome("SELECT key FROM s") == "42501"
     assert site.session(user="web").outcome(sweep.COMMAND) == "42501"
+    site.run(f"GRANT postgres TO {sweep.ROLE}")
+    assert "a member of no superuser" in site.refusal(S)
+
+
+def test_someone_elses_status_view_is_not_read(site):
+    site.run("""CREATE SCHEMA local_cache_kv AUTHORIZATION web; SET ROLE web;
+                CREATE VIEW local_cache_kv.sweep_status AS SELECT (1 / 0)::text AS store; RESET ROLE""")
+    assert site.status(S).problems == ["No sweep is set up for public.s. Run rollout.yml."]
 
 
 @pytest.mark.parametrize("settings", [{}, LIBPQ, LIBPQ | {"cron.enable_superuser_jobs": "off"}], ids=str)
@@ -164,8 +253,6 @@ def test_an_existing_pg_cron_runs_our_jobs_and_keeps_its_own(site, settings):
     site.run("CREATE DATABASE jobs")
     site.run("REVOKE CONNECT ON DATABASE jobs, postgres FROM PUBLIC")
     site.restart(settings | {"cron.database_name": "jobs"})
-    if settings == LIBPQ:
-        admit_only_the_superuser(site)
     theirs = "SELECT to_jsonb(job) FROM cron.job WHERE jobname = 'theirs'"
     jobs = site.session("jobs")
     jobs.run(
@@ -194,14 +281,23 @@ def test_an_existing_pg_cron_runs_our_jobs_and_keeps_its_own(site, settings):
     assert jobs.run(left) == [(1, 2000)]
 
 
-def test_through_libpq_an_owned_store_needs_the_sweepers_login(new_site):
+def test_through_libpq_the_sweeper_has_to_be_let_in_and_the_remedy_works(new_site):
     site = new_site(NO_SCHEDULER | LIBPQ)
-    site.declare(S)
-    site.run("ALTER TABLE s OWNER TO web")
+    admit_only_the_superuser(site)
+    rule, mapping = re.findall(r" '(.*?)'", site.refusal(S))
+    assert "cannot log in" in new_site(primary=site).changes(S).notes[0]
+    hba, ident = (site.cluster.data_dir / name for name in ("pg_hba.conf", "pg_ident.conf"))
+    hba.write_text(f"{rule}\n{hba.read_text()}")
+    accounts = {hba.owner(), getpass.getuser()}
+    ident.write_text("".join(f"{mapping.replace('postgres', account)}\n" for account in accounts))
+    site.restart()
     site.declare(S)
     assert site.run("SELECT DISTINCT username FROM cron.job") == [(sweep.ROLE,)]
-    admit_only_the_superuser(site)
-    assert "would run code of the owner of public.s. Let that role in" in site.refusal(S)
+    site.fill("s", 1)
+    site.run_jobs_at_next_start()
+    site.restart(SCHEDULER)
+    site.await_jobs()
+    assert site.keys("s") == []
 
 
 def test_a_pg_cron_that_cannot_work_is_refused(site):
