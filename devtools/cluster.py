@@ -91,3 +91,16 @@ def running_cluster(installation: Installation, settings: Mapping[str, object]) 
         cluster.configure({"fsync": "off", **settings})
         cluster.start()
         yield cluster
+
+
+@contextmanager
+def running_copy(source: Cluster, settings: Mapping[str, object]) -> Iterator[Cluster]:
+    """Of a stopped cluster; or a standby of a running one."""
+    with empty_cluster(source.installation) as cluster:
+        if (source.data_dir / "postmaster.pid").exists():
+            source.run("pg_basebackup", "-D", cluster.data_dir, "-R", "-N", "--checkpoint=fast")
+        else:
+            run("cp", "--archive", source.data_dir, cluster.data_dir)
+        cluster.configure(settings)
+        cluster.start()
+        yield cluster

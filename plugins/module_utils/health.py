@@ -151,7 +151,9 @@ def check(server: Server, wanted: Setup | None, listed: TableList, exclusive: bo
     """Without `wanted`, whatever build and settings are running will do."""
     report, running = Report(), server.running()
     if wanted:
-        report.problems += [f"The server has yet to {each}." for each in running.differences(wanted)]
+        report.problems += [
+            f"The server has yet to {each}. Run rollout.yml." for each in running.differences(wanted)
+        ]
     if running.build is None:
         report.problems = report.problems or ["The library is not loaded. Run rollout.yml."]
         return report

@@ -11,9 +11,9 @@ from .errors import Failure, listing
 from .server import Server
 from .settings import PREFIX, Setup
 from .store_list import StoreList
-from .table_list import TableList
+from .table_list import TableList, TableName
 
-SERVED, STANDBY, OFF = "served", "standby", "cache off"
+SERVED, STANDBY, OFF, NOT_ATTACHED = "served", "standby", "cache off", "not attached"
 _LAST_ASSIGNMENTS = """
 SELECT DISTINCT ON (lower(name)) replace(lower(name), %s, ''), setting FROM pg_file_settings
  WHERE starts_with(lower(name), %s) ORDER BY lower(name), seqno DESC
@@ -117,7 +117,7 @@ def _examine_tables(report: HostReport, session: Session, declared: Declared) ->
     for name, candidate in candidates.items():
         obstacle = candidate.obstacle if candidate.hint is None else "it does not exist"
         report.tables.append(
-            TableReport(str(name), f"not attached: {obstacle}" if obstacle else "not attached")
+            TableReport(str(name), f"{NOT_ATTACHED}: {obstacle}" if obstacle else NOT_ATTACHED)
         )
     report.problems += health.unserved(
         {name: each for name, each in attached.items() if name not in declared.tables}
@@ -186,10 +186,13 @@ def examine(server: Server, declared: Declared, verify: bool) -> HostReport:
                 if verify:
                     _verify(report, session)
             _examine_stores(report, server, declared.stores)
+        # Of these, the cause has been told, and tables.yml is no remedy.
+        hopeless = {
+            TableName.parse(each.name) for each in report.tables if each.state.startswith(NOT_ATTACHED + ":")
+        }
         # Last, so that its reads are not among this run's figures.
-        report.problems[:0] = health.check(
-            server, declared.setup, declared.tables, declared.exclusive
-        ).problems
+        listed = {name: each for name, each in declared.tables.items() if name not in hopeless}
+        report.problems[:0] = health.check(server, declared.setup, listed, declared.exclusive).problems
     except Failure as error:
         report.problems.append(str(error))
     report.status = "failed" if report.problems else "ok"

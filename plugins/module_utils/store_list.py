@@ -9,8 +9,8 @@ from typing import Optional
 
 from ansible.module_utils.parsing.convert_bool import boolean
 
-from .errors import Failure, raise_all, suggestion
-from .table_list import Options, TableList, TableName
+from .errors import Failure, raise_all
+from .table_list import Options, TableList, TableName, by_name, named
 
 EXPIRY_COLUMN = "expires_at"
 # By kind. The first of each is the default.
@@ -146,14 +146,7 @@ def _store(fields: _Fields) -> Store:
 
 
 def _entry(entry: object) -> tuple[TableName, Store | None]:
-    given = {"name": entry} if isinstance(entry, str) else entry
-    if not isinstance(given, Mapping) or not isinstance(given.get("name"), str):
-        raise Failure(f"{entry!r} in pg_local_cache_kv_stores is neither a name nor a mapping with a name.")
-    name = TableName.parse(given["name"])
-    for key in given:
-        if key not in _KEYS:
-            hint = suggestion(str(key), _KEYS) or f" The keys are {', '.join(_KEYS)}."
-            raise Failure(f"Store {name} has the unknown key {key}.{hint}")
+    name, given = named(entry, "Store", "pg_local_cache_kv_stores", _KEYS)
     if len(name.table.encode()) > MAX_NAME_BYTES:
         raise Failure(
             f"The name of store {name} is too long to name its functions by. Keep to {MAX_NAME_BYTES} bytes."
@@ -172,18 +165,7 @@ def _entry(entry: object) -> tuple[TableName, Store | None]:
 
 
 def parse(entries: Iterable[object]) -> StoreList:
-    """A store may be listed twice, as happens when lists are joined, provided the entries agree."""
-    stores: StoreList = {}
-    problems = []
-    for entry in entries:
-        try:
-            name, store = _entry(entry)
-            if stores.setdefault(name, store) != store:
-                raise Failure(f"Store {name} is listed twice with different options. Keep one entry.")
-        except Failure as error:
-            problems.append(str(error))
-    raise_all(problems)
-    return stores
+    return by_name(entries, "Store", _entry)
 
 
 def present(stores: StoreList) -> dict[TableName, Store]:

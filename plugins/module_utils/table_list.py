@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import string
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Optional
+from typing import Optional, TypeVar
 
 from ansible.module_utils.parsing.convert_bool import boolean
 
@@ -17,6 +17,7 @@ _NAME = re.compile(rf"(?:{_PART}\.)?{_PART}")
 # PostgreSQL folds only ASCII letters, and cuts identifiers at 63 bytes.
 _FOLD = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _MAX_BYTES = 63
+Value = TypeVar("Value")
 _KEYS = ("name", "state", "writable", "namespace", "expiry_column")
 
 
@@ -68,15 +69,40 @@ class Options:
 TableList = dict[TableName, Optional[Options]]
 
 
-def _entry(entry: object) -> tuple[TableName, Options | None]:
+def named(
+    entry: object, kind: str, variable: str, keys: Sequence[str]
+) -> tuple[TableName, Mapping[str, object]]:
+    """An entry of an inventory's list is a name, or a mapping with one."""
     fields = {"name": entry} if isinstance(entry, str) else entry
     if not isinstance(fields, Mapping) or not isinstance(fields.get("name"), str):
-        raise Failure(f"{entry!r} in pg_local_cache_tables is neither a name nor a mapping with a name.")
+        raise Failure(f"{entry!r} in {variable} is neither a name nor a mapping with a name.")
     name = TableName.parse(fields["name"])
     for key in fields:
-        if key not in _KEYS:
-            hint = suggestion(str(key), _KEYS) or f" The keys are {', '.join(_KEYS)}."
-            raise Failure(f"Table {name} has the unknown key {key}.{hint}")
+        if key not in keys:
+            hint = suggestion(str(key), keys) or f" The keys are {', '.join(keys)}."
+            raise Failure(f"{kind} {name} has the unknown key {key}.{hint}")
+    return name, fields
+
+
+def by_name(
+    entries: Iterable[object], kind: str, read: Callable[[object], tuple[TableName, Value]]
+) -> dict[TableName, Value]:
+    """A name may be listed twice, as happens when lists are joined, provided the entries agree."""
+    found: dict[TableName, Value] = {}
+    problems = []
+    for entry in entries:
+        try:
+            name, value = read(entry)
+            if found.setdefault(name, value) != value:
+                raise Failure(f"{kind} {name} is listed twice with different options. Keep one entry.")
+        except Failure as error:
+            problems.append(str(error))
+    raise_all(problems)
+    return found
+
+
+def _entry(entry: object) -> tuple[TableName, Options | None]:
+    name, fields = named(entry, "Table", "pg_local_cache_tables", _KEYS)
     given = {key: str(value) for key, value in fields.items() if value is not None}
     state = given.get("state", "present")
     if state not in ("present", "absent"):
@@ -92,19 +118,7 @@ def _entry(entry: object) -> tuple[TableName, Options | None]:
 
 
 def parse(entries: Iterable[object]) -> TableList:
-    """A table may be listed twice, as happens when lists are joined, provided the entries agree."""
-    tables: TableList = {}
-    problems = []
-    for entry in entries:
-        try:
-            name, options = _entry(entry)
-        except Failure as error:
-            problems.append(str(error))
-            continue
-        if tables.setdefault(name, options) != options:
-            problems.append(f"Table {name} is listed twice with different options. Keep one entry.")
-    raise_all(problems)
-    return tables
+    return by_name(entries, "Table", _entry)
 
 
 def entries(listed: TableList) -> list[dict[str, object]]:

@@ -2,8 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from devtools.cluster import empty_cluster, running_cluster
-from devtools.machine import run, scratch_directory
+from devtools.cluster import running_cluster, running_copy
+from devtools.machine import scratch_directory
 from tests.playbooks.harness import DATABASE, Builds, Host
 
 
@@ -36,13 +36,9 @@ def new_host(template_cluster, builds, tmp_path):
     with ExitStack() as stack:
 
         def make(settings=None, primary=None):
-            cluster = stack.enter_context(empty_cluster(template_cluster.installation))
-            if primary:
-                primary.cluster.run("pg_basebackup", "-D", cluster.data_dir, "-R", "-N", "--checkpoint=fast")
-            else:
-                run("cp", "--archive", template_cluster.data_dir, cluster.data_dir)
-            cluster.configure(settings or {})
-            cluster.start()
+            cluster = stack.enter_context(
+                running_copy(primary.cluster if primary else template_cluster, settings or {})
+            )
             host = Host(cluster, builds, tmp_path / "state", tmp_path)
             stack.callback(lambda: [path.unlink() for path in host.installed_files])
             return host

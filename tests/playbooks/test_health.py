@@ -134,7 +134,9 @@ def test_drift_of_what_runs_and_of_what_is_staged(host):
     assert "a restart would change memory_budget_mb from 384 to 32" in problems(host)
     report = examine(host, settings={"memory_budget_mb": 32})
     assert report["pending_restart"] == ["change memory_budget_mb from 384 to 32"]
-    assert report["problems"] == ["The server has yet to change memory_budget_mb from 384 to 32."]
+    assert report["problems"] == [
+        "The server has yet to change memory_budget_mb from 384 to 32. Run rollout.yml."
+    ]
 
     host.module("config", settings={"memory_budget_mb": 384})
     host.sql("ALTER SYSTEM SET pg_local_cache.memory_budget_mb = 64")

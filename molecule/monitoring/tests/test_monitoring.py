@@ -207,9 +207,7 @@ def test_a_sweep_that_is_behind_raises_an_alert_on_the_primary_alone(primary, wa
         primary.rows("UPDATE local_cache_kv.sweeps SET caught_up_at = now() - interval '1 hour'")
         watcher.awaits("pg_local_cache_sweep_lag_seconds > bool 300", {"primary": 1, "standby": 1})
         watcher.awaits_alerts("PgLocalCacheSweepBehind,primary,,public.sessions")
-    with primary.connect() as connection:
-        connection.autocommit = True
-        connection.execute("CALL local_cache_kv.sweep()")
+    # The next scheduled sweep catches up.
     watcher.awaits_alerts()
 
 

@@ -2,8 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from devtools.cluster import empty_cluster, running_cluster
-from devtools.machine import run, scratch_directory
+from devtools.cluster import running_cluster, running_copy
+from devtools.machine import scratch_directory
 from devtools.pg_cron import add_pg_cron
 from plugins.module_utils import artifact
 from plugins.module_utils.installation import Installation
@@ -43,13 +43,9 @@ def new_site(stores_template, tmp_path):
     with ExitStack() as stack:
 
         def make(settings=None, primary=None):
-            cluster = stack.enter_context(empty_cluster(stores_template.installation))
-            if primary:
-                primary.cluster.run("pg_basebackup", "-D", cluster.data_dir, "-R", "-N", "--checkpoint=fast")
-            else:
-                run("cp", "--archive", stores_template.data_dir, cluster.data_dir)
-            cluster.configure(settings or {})
-            cluster.start()
+            cluster = stack.enter_context(
+                running_copy(primary.cluster if primary else stores_template, settings or {})
+            )
             site = Site(cluster, tmp_path / "state")
             stack.callback(site.disconnect)
             return site
