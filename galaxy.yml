@@ -33,6 +33,7 @@ build_ignore:
   - benchmarks
   - devtools
   - extension/test
+  - library
   - molecule
   - playbooks/collections
   - pyproject.toml

@@ -12,7 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from devtools.cluster import SUPERUSER, Cluster, empty_cluster
-from devtools.machine import CACHE, IS_ROOT, SERVER_ACCOUNT, free_port, run, scratch_directory
+from devtools.machine import (
+    CACHE,
+    IS_ROOT,
+    SERVER_ACCOUNT,
+    free_port,
+    run,
+    scratch_directory,
+    service_program,
+)
 from devtools.postgres import Installation
 from plugins.module_utils.errors import Failure
 from plugins.module_utils.patroni_api import Api
@@ -23,17 +31,13 @@ LOGIN = {"username": "patroni", "password": "secret-of-the-api"}
 
 
 def programs(major: str) -> Path:
-    """Fetched on first use. etcd's package is only unpacked, since installing it would start a service."""
+    """Fetched on first use."""
     prefix = CACHE / f"patroni-{RELEASES[major]}"
     prefix.mkdir(parents=True, exist_ok=True)
     with locked_directory(prefix, 600, "Another test is still fetching Patroni."):
-        if not (prefix / "bin/etcd").exists():
+        if not (prefix / "bin/patroni").exists():
             run(Path(sys.executable).resolve(), "-m", "venv", prefix)
             run(prefix / "bin/pip", "install", f"patroni[etcd3]=={RELEASES[major]}", "psycopg2-binary")
-            with scratch_directory() as scratch:
-                run("env", f"--chdir={scratch}", "apt-get", "download", "etcd-server")
-                run("dpkg-deb", "--extract", *scratch.glob("*.deb"), scratch)
-                run("install", scratch / "usr/bin/etcd", prefix / "bin")
     return prefix / "bin"
 
 
@@ -57,11 +61,14 @@ def _daemon(command: list[Any], log: Path, as_server: bool = False) -> Iterator[
 
 
 @contextmanager
-def running_etcd(bindir: Path) -> Iterator[str]:
+def running_etcd() -> Iterator[str]:
     address, peers = f"127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}"
     with scratch_directory() as directory:
         clients = [f"--listen-client-urls=http://{address}", f"--advertise-client-urls=http://{address}"]
-        with _daemon([bindir / "etcd", *clients, f"--listen-peer-urls={peers}"], directory / "log"):
+        with _daemon(
+            [service_program("etcd", "etcd-server"), *clients, f"--listen-peer-urls={peers}"],
+            directory / "log",
+        ):
             yield address
 
 

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import pwd
+import re
 import socket
 import subprocess
 import tempfile
@@ -49,6 +50,14 @@ def is_installed(package: str) -> bool:
     return subprocess.run(query, capture_output=True, text=True, check=False).stdout == "installed"
 
 
+@contextmanager
+def _apt_turn() -> Iterator[None]:
+    """apt fails rather than wait for another apt, such as that of a parallel test."""
+    with open(__file__) as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        yield
+
+
 def install_packages(*packages: str) -> None:
     """Install those Debian packages that are missing."""
     missing = [package for package in packages if not is_installed(package)]
@@ -56,11 +65,30 @@ def install_packages(*packages: str) -> None:
         print("Installing", ", ".join(missing), flush=True)
         # Ubuntu's needrestart would otherwise restart any server whose libraries get upgraded on the way.
         apt = [*SUDO, "env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1", "apt-get"]
-        # apt fails rather than wait for another apt, such as that of a parallel test.
-        with open(__file__) as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
+        with _apt_turn():
             run(*apt, "update")
             run(*apt, "install", "--yes", "--no-install-recommends", *missing)
+
+
+def service_program(name: str, *packages: str) -> Path:
+    """From the first of the packages that has it, only unpacked: installing would start a service here."""
+    path = CACHE / "programs" / name
+    if path.exists():
+        return path
+    with scratch_directory() as scratch:
+        with _apt_turn():
+            run(*SUDO, "apt-get", "update")
+        package = next(each for each in packages if run("apt-cache", "madison", each))
+        run("env", f"--chdir={scratch}", "apt-get", "download", package)
+        (archive,) = scratch.glob("*.deb")
+        install_packages(
+            *re.findall(r"(?:^|, )(lib(?!js)[\w.+-]+)", run("dpkg-deb", "--field", archive, "Depends"))
+        )
+        run("dpkg-deb", "--extract", archive, scratch)
+        (program,) = scratch.glob(f"usr/*bin/{name}")
+        run("install", "-D", program, staged := path.with_name(scratch.name))
+        staged.replace(path)
+    return path
 
 
 def free_port() -> int:

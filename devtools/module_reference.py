@@ -14,7 +14,7 @@ PAGE = CHECKOUT / "docs/modules.md"
 COLLECTION = "pg_local_cache.lifecycle"
 INTRODUCTION = f"""# Modules
 
-<!-- Generated from library/*.py by `python -m devtools.module_reference`. -->
+<!-- Generated from plugins/modules/*.py by `python -m devtools.module_reference`. -->
 
 Each name follows `{COLLECTION}.`, and `ansible-doc` shows the same text.
 [Using the collection](own-playbooks.md#modules) says when to call a module rather than a role.
@@ -62,7 +62,7 @@ def section(name: str, page: Mapping[str, Any]) -> str:
 
 
 def render() -> str:
-    names = sorted(path.stem for path in (CHECKOUT / "library").glob("*.py"))
+    names = sorted(path.stem for path in (CHECKOUT / "plugins/modules").glob("*.py"))
     program = Path(sys.executable).with_name("ansible-doc")
     found = json.loads(run(program, "--json", *(f"{COLLECTION}.{name}" for name in names), env=ENVIRONMENT))
     pages = {name: found[f"{COLLECTION}.{name}"] for name in names}

@@ -5,11 +5,10 @@ import socket
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 
 from devtools.cluster import Cluster
-from devtools.machine import CACHE, SUDO, CommandError, run, scratch_directory
+from devtools.machine import scratch_directory, service_program
 from plugins.module_utils import exporter_units
 from plugins.module_utils.exporter_endpoint import Listener
 
@@ -17,29 +16,9 @@ from plugins.module_utils.exporter_endpoint import Listener
 _ACTIVATE = 'export LISTEN_PID=$$ LISTEN_FDS=1; exec "$@" --web.systemd-socket 3<&0 </dev/null'
 
 
-def _unpack(package: str, directory: Path) -> None:
-    run("env", f"--chdir={directory}", "apt-get", "download", package)
-    run("dpkg-deb", "--extract", next(directory.glob(f"{package}_*.deb")), directory)
-
-
-@cache
 def program(name: str) -> Path:
-    """Unpacked on first use. Installing the package would start a listener on this machine."""
-    path = CACHE / "prometheus" / name
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with scratch_directory() as scratch:
-            # Before Debian 13, promtool is in the server's package.
-            package = name if name != "promtool" or run("apt-cache", "madison", name) else "prometheus"
-            try:
-                _unpack(package, scratch)
-            except CommandError:
-                run(*SUDO, "apt-get", "update")
-                _unpack(name if run("apt-cache", "madison", name) else "prometheus", scratch)
-            staged = path.with_name(scratch.name)
-            run("cp", scratch / "usr/bin" / name, staged)
-            staged.replace(path)
-    return path
+    """Before Debian 13, promtool is in the server's package."""
+    return service_program(name, name, "prometheus")
 
 
 @contextmanager

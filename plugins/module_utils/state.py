@@ -155,6 +155,10 @@ class RunLock:
             with self._exclusive():
                 if run is None:
                     self._refuse_other_run(None, lease, None)
+                elif self.holder() is None:
+                    raise Failure(
+                        "This run does not hold the lock. Take it with the lock module, or run again."
+                    )
                 elif self.holder() != run:
                     raise Failure("Another run has taken over this server. Run again once it has ended.")
                 try:

@@ -10,9 +10,16 @@ from dataclasses import dataclass
 import pytest
 import yaml
 
-from devtools import haproxy, manual
+from devtools import manual
 from devtools.cluster import Cluster, running_cluster
-from devtools.machine import CommandError, free_port, install_packages, run, scratch_directory
+from devtools.machine import (
+    CommandError,
+    free_port,
+    install_packages,
+    run,
+    scratch_directory,
+    service_program,
+)
 from devtools.pg_cron import add_pg_cron
 from devtools.playbooks import Controller
 from tests.docs.sessions import COMMANDS, calling
@@ -150,7 +157,9 @@ def test_the_tls_proxy_admits_only_clients_with_its_certificates(server, tmp_pat
             "-p", str(port), "--tls", "--cacert", own, *identity, "GET", 'CRUD:app.public.items:{"id":42}'
         )
 
-    with subprocess.Popen([haproxy.program(), "-db", "-f", tmp_path / "haproxy.cfg"]) as proxy:
+    with subprocess.Popen(
+        [service_program("haproxy", "haproxy"), "-db", "-f", tmp_path / "haproxy.cfg"]
+    ) as proxy:
         try:
             eventually(lambda: is_listening(port))
             assert "lamp" in get("--cert", known, "--key", known)

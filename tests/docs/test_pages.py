@@ -45,7 +45,7 @@ def test_every_role_has_the_readme_that_galaxy_requires():
 
 def test_troubleshooting_quotes_real_messages():
     sources = [
-        *CHECKOUT.glob("library/*.py"),
+        *CHECKOUT.glob("plugins/modules/*.py"),
         *CHECKOUT.glob("plugins/[!m]*/*.py"),
         *CHECKOUT.glob("plugins/module_utils/*.py"),
     ]

@@ -121,5 +121,5 @@ def test_from_a_tarball_every_module_runs(repository, cluster, ansible_core, hos
     play("pg_local_cache.lifecycle.rollback")
     assert value(cluster, "SHOW shared_preload_libraries") == ""
 
-    modules = {path.stem: path.read_text() for path in (CHECKOUT / "library").glob("*.py")}
+    modules = {path.stem: path.read_text() for path in (CHECKOUT / "plugins/modules").glob("*.py")}
     assert ran == {name for name, source in modules.items() if "run_module(" in source}

@@ -2,10 +2,9 @@
 
 import re
 import sys
-from pathlib import Path
 
-from devtools.machine import CHECKOUT, install_packages, run
-from devtools.playbooks import ENVIRONMENT, Controller
+from devtools.machine import install_packages, run
+from devtools.playbooks import Controller
 from plugins.module_utils import artifact
 
 SHOW_SKIPPED = {"ANSIBLE_DISPLAY_SKIPPED_HOSTS": "true"}
@@ -167,22 +166,6 @@ def test_the_distributions_python_and_psycopg_will_do(host):
     for playbook in ("rollout.yml", "rollback.yml"):
         host.controller().run(playbook, ansible_python_interpreter="/usr/bin/python3")
     assert (host.snapshot(), host.starts) == (untouched, 3)
-
-
-def test_the_packaged_collection_works_outside_the_checkout(host):
-    galaxy = [Path(sys.executable).with_name("ansible-galaxy"), "collection"]
-    run(*galaxy, "build", CHECKOUT, "--output-path", host.scratch, env=ENVIRONMENT)
-    (tarball,) = host.scratch.glob("*.tar.gz")
-    (host.scratch / "empty.cfg").touch()
-    elsewhere = ENVIRONMENT | {
-        "ANSIBLE_CONFIG": str(host.scratch / "empty.cfg"),
-        "ANSIBLE_COLLECTIONS_PATH": str(host.scratch / "collections"),
-    }
-    run(*galaxy, "install", "--offline", tarball, env=elsewhere)
-    inventory = host.controller(source_dir=None).inventory
-    playbook = Path(sys.executable).with_name("ansible-playbook")
-    run(playbook, "-i", inventory, "pg_local_cache.lifecycle.rollout", env=elsewhere)
-    assert host.attached == ["items"]
 
 
 def test_python_and_make_agree_on_the_build_id(builds):

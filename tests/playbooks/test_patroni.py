@@ -54,7 +54,7 @@ class Members:
 @pytest.fixture(scope="module")
 def dcs(request):
     bindir = patroni.programs(request.config.getoption("--patroni"))
-    with patroni.running_etcd(bindir) as address:
+    with patroni.running_etcd() as address:
         yield bindir, address
 
 

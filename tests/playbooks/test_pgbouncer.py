@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from psycopg.rows import dict_row
 
-from devtools.machine import IS_ROOT, SERVER_ACCOUNT, install_packages
+from devtools.machine import IS_ROOT, SERVER_ACCOUNT, service_program
 from tests.playbooks.harness import FAILS_TO_START, HeldShutdown, eventually
 
 PORT, PASSWORD = 6432, "correct-horse"
@@ -43,7 +43,6 @@ class Pooler:
 
 @pytest.fixture
 def pooler(host):
-    install_packages("pgbouncer")
     directory = host.cluster.socket_dir
     (directory / "users.txt").write_text(f'"postgres" "{PASSWORD}"\n')
     (directory / "pgbouncer.ini").write_text(
@@ -53,7 +52,7 @@ def pooler(host):
     )
     account = ["--user", SERVER_ACCOUNT.pw_name] if IS_ROOT else []
     with subprocess.Popen(
-        ["/usr/sbin/pgbouncer", "--quiet", *account, directory / "pgbouncer.ini"]
+        [service_program("pgbouncer", "pgbouncer"), "--quiet", *account, directory / "pgbouncer.ini"]
     ) as process:
         try:
             eventually((directory / f".s.PGSQL.{PORT}").exists)

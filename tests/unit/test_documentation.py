@@ -13,7 +13,7 @@ from devtools.machine import CHECKOUT, run
 from devtools.playbooks import ENVIRONMENT
 from plugins.plugin_utils import inventory
 
-MODULES = sorted(path.stem for path in (CHECKOUT / "library").glob("*.py"))
+MODULES = sorted(path.stem for path in (CHECKOUT / "plugins/modules").glob("*.py"))
 
 
 @pytest.fixture(scope="module")
