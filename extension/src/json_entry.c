@@ -33,17 +33,39 @@ prints_without_the_catalog(Oid type)
 	type = getBaseType(type);
 	if (OidIsValid(get_element_type(type)))
 		return prints_without_the_catalog(get_element_type(type));
-	return type < FirstGenbkiObjectId && type != ACLITEMOID && !type_is_rowtype(type) &&
-		   strncmp(format_type_be(type), "reg", 3) != 0;
+
+	switch (type)
+	{
+		case ACLITEMOID:
+		case REGCLASSOID:
+		case REGCOLLATIONOID:
+		case REGCONFIGOID:
+		case REGDICTIONARYOID:
+		case REGNAMESPACEOID:
+		case REGOPERATOROID:
+		case REGOPEROID:
+		case REGPROCEDUREOID:
+		case REGPROCOID:
+		case REGROLEOID:
+		case REGTYPEOID:
+			return false;
+		default:
+			return type < FirstGenbkiObjectId && !type_is_rowtype(type);
+	}
 }
 
+/* A virtual column is computed for each reader, who must have the right to run its functions. */
 bool
 json_is_cacheable(TupleDesc descriptor)
 {
 	for (int i = 0; i < descriptor->natts; i++)
-		if (!TupleDescAttr(descriptor, i)->attisdropped &&
-			!prints_without_the_catalog(TupleDescAttr(descriptor, i)->atttypid))
+	{
+		Form_pg_attribute column = TupleDescAttr(descriptor, i);
+
+		if (!column->attisdropped && (column->attgenerated == ATTRIBUTE_GENERATED_VIRTUAL ||
+									  !prints_without_the_catalog(column->atttypid)))
 			return false;
+	}
 	return true;
 }
 

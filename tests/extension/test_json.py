@@ -66,6 +66,46 @@ def test_json_follows_the_catalog(db, other, expression, change):
     assert assert_current_json(db) != before
 
 
+@pytest.mark.parametrize(
+    "setup",
+    ["SET quote_all_identifiers = on", "CREATE DOMAIN regrole AS int; SET search_path = public, pg_catalog"],
+)
+def test_no_session_takes_a_name_from_the_catalog_for_a_plain_value(db, other, setup):
+    db.run("CREATE ROLE target")
+    create_things(db, v="'target'::regrole")
+    other.run(setup)
+    before = assert_current_json(other)
+    db.run("ALTER ROLE target RENAME TO renamed")
+    assert assert_current_json(other) != before
+
+
+def test_no_reg_type_is_kept_as_json(db):
+    types = db.run("SELECT typname FROM pg_type WHERE typname LIKE 'reg%' AND typtype = 'b'")
+    assert len(types) >= 11
+    for (name,) in types:
+        create_things(db, v=f"NULL::{name}")
+        assert_current_json(db)
+        assert db.status("things").entries == 1, name
+        db.run("DROP TABLE things")
+
+
+@pytest.mark.since(18)
+def test_a_virtual_column_needs_the_right_to_run_its_function(start_server):
+    db = start_server().session()
+    db.create_t()
+    db.run("""
+        ALTER TABLE t ADD digest text GENERATED ALWAYS AS (md5(v)) VIRTUAL;
+        REVOKE EXECUTE ON FUNCTION md5(text) FROM PUBLIC;
+        CREATE ROLE reader; GRANT SELECT ON t TO reader; GRANT USAGE ON SCHEMA local_cache TO reader;
+        GRANT EXECUTE ON FUNCTION local_cache.get(regclass, anyelement) TO reader""")
+    get = "SELECT local_cache.get('t', 1)"
+    db.cached(get)
+    db.run("SET ROLE reader")
+    for query in ("SELECT * FROM t WHERE id = 1", get):
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="md5"):
+            db.run(query)
+
+
 def test_json_is_kept_beside_a_row_that_is_read_again(db, other):
     create_things(db, v="timestamptz '2020-01-02 03:04+00'")
     entries = [db.run(GET) and db.status("things").entries for _ in range(3)]
