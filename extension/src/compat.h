@@ -14,6 +14,7 @@
 #include "parser/analyze.h"
 #include "postmaster/autovacuum.h"
 #include "replication/walsender.h"
+#include "replication/walsender_private.h"
 #include "rewrite/rewriteHandler.h"
 #include "storage/lock.h"
 #include "storage/proc.h"
@@ -80,6 +81,17 @@ extern PGDLLIMPORT char *locale_monetary;
 
 /* 15 moved shared memory requests from _PG_init to a hook. */
 #define HAVE_SHMEM_REQUEST_HOOK (PG_VERSION_NUM >= 150000)
+
+/* The field changed in minor releases. The caller holds SyncRepLock. */
+static inline bool
+sync_standbys_are_defined(void)
+{
+#ifdef SYNC_STANDBY_DEFINED
+	return (WalSndCtl->sync_standbys_status & SYNC_STANDBY_DEFINED) != 0;
+#else
+	return WalSndCtl->sync_standbys_defined;
+#endif
+}
 
 /* MaxBackends, which 14 has not yet computed when libraries load. */
 static inline int

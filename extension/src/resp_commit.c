@@ -3,13 +3,15 @@
  *
  * A worker that waits serves nobody, so it gives up after statement_timeout_ms. The write is then
  * committed here and perhaps nowhere else, and its client gets an error. Until the standby has it,
- * later writes are refused before they commit. They would only stall their workers too, or find
- * nothing left to do and acknowledge what a failover would undo.
+ * later writes are refused before they commit, since they would only stall their workers too.
+ * Safety does not rest on that refusal: each write waits for a commit of its own.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "access/xloginsert.h"
+#include "catalog/pg_control.h"
 #include "miscadmin.h"
 #include "replication/syncrep.h"
 #include "replication/walsender.h"
@@ -18,17 +20,32 @@
 #include "tcop/tcopprot.h"
 #include "utils/timeout.h"
 
+#include "compat.h"
 #include "resp_commit.h"
 #include "resp_workers.h"
 #include "settings.h"
 
 static volatile sig_atomic_t was_cancelled;
 
+/* A commit goes by the checkpointer's flag. The worker's own setting may be behind it, or ahead. */
+static bool
+standby_is_required(void)
+{
+	if (!SyncRepRequested())
+		return false;
+
+	LWLockAcquire(SyncRepLock, LW_SHARED);
+	bool required = *SyncRepStandbyNames || sync_standbys_are_defined();
+
+	LWLockRelease(SyncRepLock);
+	return required;
+}
+
 /* Whether a commit at that place in the WAL would have nothing to wait for. */
 static bool
 is_confirmed(XLogRecPtr place)
 {
-	if (!SyncRepRequested() || !*SyncRepStandbyNames)
+	if (!standby_is_required())
 		return true;
 
 	int mode = synchronous_commit == SYNCHRONOUS_COMMIT_REMOTE_WRITE   ? SYNC_REP_WAIT_WRITE
@@ -42,7 +59,7 @@ is_confirmed(XLogRecPtr place)
 	return confirmed;
 }
 
-void
+static void
 require_confirmed_commits(void)
 {
 	XLogRecPtr latest = InvalidXLogRecPtr;
@@ -56,19 +73,30 @@ require_confirmed_commits(void)
 				"nothing was written: the synchronous standby has not confirmed an earlier write"));
 }
 
-static void
-note_abandoned_commit(XLogRecPtr place)
+/*
+ * A write that finds nothing to do rests on someone else's commit, which the standby may lack. Only
+ * a transaction with an id and some WAL waits, and its commit record follows all that it has seen.
+ */
+void
+make_commit_wait_for_standby(void)
 {
-	if (place > pg_atomic_read_u64(&this_worker->abandoned_commit))
-		pg_atomic_write_u64(&this_worker->abandoned_commit, place);
+	bool has_logged = XactLastRecEnd != InvalidXLogRecPtr;
+	char nothing = 0;
+
+	require_confirmed_commits();
+	if ((has_logged && TransactionIdIsValid(GetTopTransactionIdIfAny())) || !standby_is_required())
+		return;
+
+	(void) GetTopTransactionId();
+	XLogBeginInsert();
+	XLogRegisterData(&nothing, sizeof(nothing));
+	XLogInsert(RM_XLOG_ID, XLOG_NOOP);
 }
 
-/* Other workers must know before the wait ends, because that makes the write visible to them. */
 static void
 cancel_commit(SIGNAL_ARGS)
 {
 	was_cancelled = true;
-	note_abandoned_commit(XactLastRecEnd);
 	StatementCancelHandler(postgres_signal_arg);
 }
 
@@ -99,7 +127,7 @@ commit_write(void)
 	if (!ProcDiePending && (!was_cancelled || is_confirmed(XactLastCommitEnd)))
 		return;
 
-	note_abandoned_commit(XactLastCommitEnd);
+	pg_atomic_write_u64(&this_worker->abandoned_commit, XactLastCommitEnd);
 	if (ProcDiePending)
 		ereport(FATAL, errcode(ERRCODE_ADMIN_SHUTDOWN),
 				errmsg("terminating a RESP worker without acknowledging its last write"));

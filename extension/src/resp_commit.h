@@ -7,7 +7,7 @@
 /* Returns only if the write may be acknowledged. After an error it may still have committed. */
 extern void commit_write(void);
 
-/* Raises an error while any worker's commit is still to be confirmed by the standby. */
-extern void require_confirmed_commits(void);
+/* For after each statement on a logged table, whether or not it changed a row. */
+extern void make_commit_wait_for_standby(void);
 
 #endif

@@ -128,10 +128,9 @@ execute(SPIPlanPtr plan, int expected_status, const TableKey *key, const char *j
 	/* The next key may be for another owner's table. */
 	AtEOXact_GUC(false, settings_level);
 	wire_key_recheck(key);
-	/* Afterwards, since the write may have waited for such a commit. A standby has no unlogged
-	 * rows. */
+	/* A standby has no unlogged rows. */
 	if (get_rel_persistence(key->relid) == RELPERSISTENCE_PERMANENT)
-		require_confirmed_commits();
+		make_commit_wait_for_standby();
 
 	if (SPI_tuptable->numvals > 0)
 		returned =

@@ -1,7 +1,9 @@
 """SET and DEL."""
 
 import json
+import select
 
+import psycopg
 import pytest
 
 from tests.extension.harness import ROW_1, standby_of, wait_until
@@ -205,3 +207,70 @@ def test_a_lost_synchronous_standby_stalls_one_write_and_refuses_the_rest(start_
     with standby_of(server) as standby:
         wait_until(lambda: clients[1].set(key(2), v="dave") == "OK")
         wait_until(lambda: standby.stock.run("TABLE t") == [(2, "dave")])
+
+
+def outcome_without_patience(endpoint, client):
+    """The reply, or its SQLSTATE, when any wait for the standby is cancelled."""
+    cancel = f"SELECT pg_cancel_backend(pid) {WORKERS} AND wait_event = 'SyncRep'"
+    wait_until(lambda: select.select([client.socket], [], [], 0)[0] or endpoint.server.stock.run(cancel))
+    return getattr(reply := client.reply(), "sqlstate", reply)
+
+
+def test_a_standby_that_is_named_during_a_write_counts_for_it(start_endpoint):
+    endpoint = start_endpoint()
+    db, client = endpoint.writable_t(), endpoint.connect()
+    db.run("BEGIN; SELECT FROM t FOR UPDATE")
+    client.send("SET", key(1), "{}")
+    endpoint.wait_for_worker_in("Lock")
+    endpoint.server.cluster.configure({"synchronous_standby_names": "absent"})
+    db.run("SELECT pg_reload_conf()")
+
+    # The checkpointer announces the setting to committers, and reloads before it starts a checkpoint.
+    admin = endpoint.server.session()
+    wait_until(lambda: admin.value("SHOW synchronous_standby_names") == "absent")
+    admin.run("CHECKPOINT; CHECKPOINT")
+    db.run("ROLLBACK")
+    assert outcome_without_patience(endpoint, client) == "08007"
+
+
+@pytest.mark.parametrize("command", [("DEL", key(1)), ("SET", key(2), "{}")], ids=["DEL", "SET"])
+def test_a_retry_with_nothing_left_to_do_needs_the_standby_after_a_restart_too(start_endpoint, command):
+    endpoint = start_endpoint()
+    server, db = endpoint.server, endpoint.server.session()
+    db.run("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    attach_writable(db)
+    for _ in range(3):
+        server.restart({"synchronous_standby_names": "*"})
+        endpoint.wait_for_workers()
+        client = endpoint.connect()
+        client.send(*command)
+        assert outcome_without_patience(endpoint, client) == "08007"
+
+    with standby_of(server) as standby:
+        wait_until(lambda: client.call(*command) in (0, "OK"))
+        wait_until(lambda: standby.stock.run("TABLE t") == server.stock.run("TABLE t"))
+
+
+@pytest.mark.parametrize("first", ["SQL", "RESP"])
+def test_a_delete_that_waited_for_a_terminated_one_needs_the_standby(start_endpoint, first):
+    endpoint = start_endpoint(workers=2)
+    endpoint.writable_t()
+    db = endpoint.server.restart({"synchronous_standby_names": "absent"})
+    endpoint.wait_for_workers()
+    client, earlier = endpoint.connect(), endpoint.connect()
+
+    def delete_behind_it():
+        client.send("DEL", key(1))
+        endpoint.wait_for_worker_in("Lock")
+        db.run("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+
+    if first == "SQL":
+        with endpoint.server.session().waiting_in("DELETE FROM t WHERE id = 1") as delete:
+            delete_behind_it()
+        assert isinstance(delete.exception(), psycopg.OperationalError)
+    else:
+        earlier.send("DEL", key(1))
+        endpoint.wait_for_worker_in("SyncRep")
+        delete_behind_it()
+    wait_until(lambda: db.run(ROW_1) == [])
+    assert outcome_without_patience(endpoint, client) in ("08007", "57P03")
