@@ -1,3 +1,2 @@
 ---
-# Debian 12 ships 2.14, which the linter no longer knows.
-requires_ansible: ">=2.14.0" # noqa: meta-runtime[unsupported-version]
+requires_ansible: ">=2.14.0"
