@@ -58,10 +58,11 @@ sanitize: extension-on-checked
 extension-on-%: $(VENV)/requirements-dev.done
 	$(call run_pytest,$*,tests/extension)
 
-# The server is fetched first, so that pytest's workers do not race for it.
+# The server is fetched first, so that pytest's workers do not race for it. Tests often wait for a server,
+# so there is one worker more than processors.
 define run_pytest
 $(BIN)/python -c 'from devtools import postgres; postgres.find("$1")'
-$(BIN)/pytest --quiet --numprocesses=auto --postgres=$1 $2
+$(BIN)/pytest --quiet --numprocesses=$(shell expr $$(nproc) + 1) --dist=worksteal --postgres=$1 $2
 endef
 
 # ansible-core, the controller's Python and the host's, as in docs/own-playbooks.md. `make test` runs the first.

@@ -82,6 +82,8 @@ def new_cluster(dcs, stock_installation, builds, tmp_path):
                 )
             for host in hosts:
                 eventually(lambda host=host: has_items(host))
+            streaming = "SELECT count(*) FROM pg_stat_replication WHERE state = 'streaming'"
+            eventually(lambda: hosts[0].sql(streaming) == len(hosts) - 1)
             return Members(members, hosts)
 
         yield make
