@@ -182,3 +182,20 @@ def test_a_restart_whose_job_was_killed_is_finished_by_the_next_run(host, playbo
         assert (host.attached, host.starts) == (["items"], 2)
     else:
         assert host.snapshot() == untouched
+
+
+def test_the_kill_switch_reaches_a_cluster_that_a_failed_canary_has_stopped(cached_host, new_host):
+    canary, later = cached_host, new_host()
+    later.roll_out()
+    variables = {
+        "enabled": False,
+        "memory_budget_mb": 64,
+        "long_transaction_seconds": 0,
+        "drain_timeout_seconds": 0,
+    }
+    with canary.cluster.connect(autocommit=False) as delaying:
+        delaying.execute("SELECT 1")
+        outcome = canary.controller(others=[later], **variables).attempt("rollout.yml")
+    assert outcome.says("STOPPED: db0, in an earlier batch, has failed")
+    assert (later.setting("pg_local_cache.enabled"), later.starts) == ("off", 2)
+    assert later.plan(settings={"enabled": False}, tables=["items"])["steps"] == []

@@ -6,6 +6,12 @@
     state: running
   when: "'restart' in preflight_steps"
 
+- name: Switch off
+  ansible.builtin.import_role:
+    name: pg_local_cache.lifecycle.preflight
+    tasks_from: switch_off.yml
+    rolespec_validate: false
+
 - name: Stop
   ansible.builtin.fail:
     msg: Stopped, because {{ fleet_round.orders[inventory_hostname].reason }}. Put that right, and run again.
