@@ -80,10 +80,17 @@ class Restarter:
         )
 
     def restart(self, turn: Turn) -> Outcome:
+        postmaster = self.server.postmaster()
         try:
             return self._restart(turn)
         except Failure as error:
-            if self.server.patroni and not turn.restarted and self._withdraw(turn):
+            # Once the server has been stopped, the job has put things back.
+            if (
+                self.server.patroni
+                and not turn.restarted
+                and postmaster.is_running()
+                and self._withdraw(turn)
+            ):
                 raise Failure(
                     f"{error}\nNo member has restarted, so the DCS was put back as it was."
                 ) from error

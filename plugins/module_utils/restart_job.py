@@ -274,7 +274,9 @@ class Job:
         settings = {name: value for name, value in setup.settings.items() if name != SLOTS}
         # A server that is up but has no connection to spare is left alone.
         with suppress(DatabaseError):
-            return self.server.running().restart_reasons(replace(setup, settings=settings))
+            # With the defaults, since a setting that only the failed setup had must be gone too.
+            complete = self.server.expected(setup.build, settings) if setup.build else Setup()
+            return self.server.running().restart_reasons(complete)
         return []
 
     def _return_to(self, setup: Setup) -> None:
