@@ -138,6 +138,8 @@ def kill_our_jobs(cluster):
     for member, pids in jobs:
         if pids:
             member.host.check_output(f"kill -KILL {' '.join(pids)}")
+            # Ansible's own copy of the module, which a killed module cannot delete.
+            member.host.check_output("rm -rf /tmp/ansible_*.restart_payload_*")
 
 
 def test_check_mode_changes_nothing(clusters, controller, original_dcs):
