@@ -34,6 +34,8 @@ class Lane:
     other_library: str | None = None
     # How many times as long as the others its runs are, where a session takes long to warm up.
     length: int = 1
+    # Several connections run for a count of statements, which this makes of the seconds.
+    expected_per_second: int = 500_000
 
     @property
     def statements_per_script(self) -> int:

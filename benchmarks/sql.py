@@ -24,7 +24,6 @@ COMMON_SETTINGS = {
     "synchronous_commit": "off",
 }
 LOGGED_SHARE = 0.05
-STATEMENTS_PER_SECOND_ASKED = 500_000
 
 
 @dataclass
@@ -126,7 +125,7 @@ def run_once(server: Server, lane: Lane, seconds: int) -> Sample:
     elif lane.clients > 1:
         # By count, since pgbench's clock runs while it connects.
         _, cost_of_connecting = pgbench(server, *options, "--transactions=1")
-        each = seconds * STATEMENTS_PER_SECOND_ASKED // (lane.clients * lane.statements_per_script)
+        each = seconds * lane.expected_per_second // (lane.clients * lane.statements_per_script)
         options += [f"--transactions={each}", f"--sampling-rate={LOGGED_SHARE}"]
     else:
         options += [f"--time={seconds * lane.length}", f"--sampling-rate={LOGGED_SHARE}"]

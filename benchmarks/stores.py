@@ -8,7 +8,7 @@ from dataclasses import replace
 from benchmarks import sql
 from benchmarks.cpu import share_one_processor
 from benchmarks.lanes import Lane
-from benchmarks.results import Comparison, table_head
+from benchmarks.results import Comparison, comparison_head
 from benchmarks.tables import Table
 from devtools import postgres
 from devtools.machine import run, scratch_directory
@@ -29,7 +29,16 @@ READS = [
     Lane("get function, prepared, pipelined", LOGGED, f"SELECT {{table}}_get({KEY})", keys=ROWS),
 ]
 WRITES = [
-    Lane(title, LOGGED, SET, pipelined=False, keys=ROWS, clients=clients, settings=settings)
+    Lane(
+        title,
+        LOGGED,
+        SET,
+        pipelined=False,
+        keys=ROWS,
+        clients=clients,
+        settings=settings,
+        expected_per_second=20_000,
+    )
     for title, clients, settings in (
         ("set, 1 connection", 1, DURABLE),
         ("set, 16 connections", 16, DURABLE),
@@ -97,10 +106,10 @@ def main() -> None:
         with sql.server_pair(installation) as (stock, ours):
             create_stores(stock)
             create_stores(ours)
-            print(table_head("stock"))
+            print(comparison_head("stock"))
             for lane in READS:
                 print(sql.compare(stock, ours, lane, arguments.pairs, arguments.seconds).row(), flush=True)
-            print("\n" + table_head("logged").replace("ours", "unlogged"))
+            print("\n" + comparison_head("logged").replace("ours", "unlogged"))
             for lane in WRITES:
                 print(compare_writes(ours, lane, arguments.pairs, arguments.seconds).row(), flush=True)
             print(f"\nSweep of {BACKLOG:,} expired rows: {swept_per_second(ours):,.0f} a second")

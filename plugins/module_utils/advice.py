@@ -13,7 +13,7 @@ from .settings import SETTINGS, Setup
 from .table_list import TableList, TableName
 from .workload import Use, Workload
 
-# Microseconds of server CPU, from the prepared lanes of docs/benchmarks.md, which gain the least.
+# Microseconds of server CPU, near the prepared lanes of docs/benchmarks.md, which gain the least.
 SAVED_BY_STATEMENT = 3.25 - 1.96
 SAVED_BY_FURTHER_KEY = (37.51 - 15.09 - SAVED_BY_STATEMENT) / 31
 TAX_ON_WRITE = 5.61 - 5.20
