@@ -138,8 +138,6 @@ def kill_our_jobs(cluster):
     for member, pids in jobs:
         if pids:
             member.host.check_output(f"kill -KILL {' '.join(pids)}")
-            # Ansible's own copy of the module, which a killed module cannot delete.
-            member.host.check_output("rm -rf /tmp/ansible_*.restart_payload_*")
 
 
 def test_check_mode_changes_nothing(clusters, controller, original_dcs):
@@ -314,6 +312,9 @@ def test_a_killed_run_is_finished_by_the_next(
 
         assert {member.setting("memory_budget_mb") for member in cluster.members} == {str(budget)}
         assert_serves(cluster)
+        for member in cluster.members:
+            # Ansible's own copy of the module, which a killed module cannot delete.
+            member.host.check_output("rm -rf /tmp/ansible_*.restart_payload_*")
 
 
 def test_the_rollback(clusters, controller, original_dcs):
