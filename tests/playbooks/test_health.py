@@ -85,11 +85,27 @@ def test_every_host_is_reported_whatever_is_wrong_with_it(cached_host, tmp_path)
     assert (document["healthy"], list(document["hosts"])) == (False, list(hosts))
 
 
+# ansible-core ships no callback that prints JSON.
+JSON_CALLBACK = """
+import json
+from ansible.plugins.callback import CallbackBase
+
+class CallbackModule(CallbackBase):
+    CALLBACK_VERSION = 2.0
+    CALLBACK_TYPE = "stdout"
+
+    def v2_playbook_on_stats(self, stats):
+        print(json.dumps({host: stats.summarize(host) for host in stats.processed}))
+"""
+
+
 def test_check_mode_writes_no_file_and_a_json_callback_keeps_its_output(cached_host, tmp_path):
     inventory = cached_host.controller(health_json=tmp_path / "health.json").inventory
     command = [Path(sys.executable).with_name("ansible-playbook"), "--check", "-i", inventory]
-    output = run(*command, PLAYBOOKS / "health.yml", env=ENVIRONMENT | {"ANSIBLE_STDOUT_CALLBACK": "json"})
-    assert json.loads(output)["stats"]["db0"]["failures"] == 0
+    (tmp_path / "json_recap.py").write_text(JSON_CALLBACK)
+    callback = {"ANSIBLE_STDOUT_CALLBACK": "json_recap", "ANSIBLE_CALLBACK_PLUGINS": str(tmp_path)}
+    output = run(*command, PLAYBOOKS / "health.yml", env=ENVIRONMENT | callback)
+    assert json.loads(output)["db0"]["failures"] == 0
     assert not (tmp_path / "health.json").exists()
 
 
