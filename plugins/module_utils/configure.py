@@ -12,7 +12,7 @@ from typing import Optional
 from . import preload
 from .conffile import HEADER, LINE, SETTINGS_FILE, Assignment, Configuration, quote
 from .errors import Failure
-from .settings import MANAGED, PREFIX, SETTINGS, SLOTS, cron_settings, full_name
+from .settings import MANAGED, PREFIX, SETTINGS, SLOTS, Target, cron_settings, full_name
 from .system import Account, replace_file, staging_path
 
 # New texts in the order in which they may safely be written. None deletes.
@@ -107,9 +107,7 @@ def _append(lines: list[str], line: str) -> None:
     lines.insert(-1, line)
 
 
-def edits_to_add(
-    configuration: Configuration, settings: Mapping[str, str], cron: bool | None = None
-) -> Edits:
+def _edits_to_add(configuration: Configuration, settings: Mapping[str, str], cron: bool | None) -> Edits:
     lines = _lines(configuration)
     main = lines[configuration.main_file]
     winner, old_list = configuration.winner(preload.SETTING), staged_preload(configuration)
@@ -135,9 +133,7 @@ def edits_to_add(
     return _changed(configuration, texts)
 
 
-def edits_to_remove(
-    configuration: Configuration, kept_slots: str | None = None, cron: bool | None = None
-) -> Edits:
+def _edits_to_remove(configuration: Configuration, kept_slots: str | None, cron: bool | None) -> Edits:
     """From every assignment: one that is overridden today could win tomorrow, with the library gone."""
     lines = _lines(configuration)
     includes = configuration.our_includes()
@@ -164,16 +160,11 @@ def edits_to_remove(
     return _changed(configuration, texts)
 
 
-def edits_for(
-    configuration: Configuration,
-    settings: Mapping[str, str] | None,
-    slots: str | None = None,
-    cron: bool | None = None,
-) -> Edits:
-    """The arguments are those of a Target."""
-    if settings is None:
-        return edits_to_remove(configuration, slots, cron)
-    return edits_to_add(configuration, {**settings, SLOTS: slots} if slots else settings, cron)
+def edits_for(configuration: Configuration, target: Target) -> Edits:
+    if target.settings is None:
+        return _edits_to_remove(configuration, target.slots, target.cron)
+    slots = {SLOTS: target.slots} if target.slots else {}
+    return _edits_to_add(configuration, {**target.settings, **slots}, target.cron)
 
 
 def diff(configuration: Configuration, edits: Edits) -> list[dict[str, str]]:

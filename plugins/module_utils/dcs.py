@@ -11,8 +11,7 @@ from typing import Any
 from . import preload
 from .conffile import Assignment, Configuration
 from .errors import Failure
-from .settings import PREFIX, SETTINGS, SLOTS, Target, as_text, cron_settings
-from .worker_slots import DEFAULT, number
+from .settings import DEFAULT_SLOTS, PREFIX, SETTINGS, SLOTS, Target, as_text, cron_settings, slots_from
 
 DCS = Path("Patroni's DCS")
 RECORD_KEY, RECORD_VERSION = "pg_local_cache", 1
@@ -52,7 +51,7 @@ def _texts(parameters: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _slots(dynamic: Mapping[str, Any]) -> int:
-    return number(_texts(parameters_of(dynamic)).get(SLOTS, str(DEFAULT)))
+    return slots_from(_texts(parameters_of(dynamic)).get(SLOTS, str(DEFAULT_SLOTS)))
 
 
 @dataclass(frozen=True)
@@ -158,7 +157,7 @@ def patch_for(configuration: DcsConfiguration, target: Target, may_lower_slots: 
     slots = int(target.slots or configuration.slots)
     slots = slots if may_lower_slots else max(slots, configuration.slots)
     if slots != configuration.slots:
-        wanted[SLOTS] = None if SLOTS in created and slots == DEFAULT else str(slots)
+        wanted[SLOTS] = None if SLOTS in created and slots == DEFAULT_SLOTS else str(slots)
 
     changes = {name: value for name, value in wanted.items() if value != current.get(name)}
     created |= {name for name in changes if name not in current and name not in _OURS}

@@ -43,7 +43,7 @@ class Drain:
 
     def prepare(self, session: Session) -> list[str]:
         """Returns what the restart is going to interrupt."""
-        # The shutdown checkpoint is part of the outage, and writes whatever these two have not.
+        # This one may take minutes, in which new transactions and backups begin.
         session.rows("CHECKPOINT")
         is_quiet = wait_until(lambda: not self._obstacles(session), self.timeout_seconds, interval=0.25)
         obstacles = [] if is_quiet else self._obstacles(session)
@@ -53,5 +53,4 @@ class Drain:
                 "The server was left running, and everything is staged. Run again later, raise "
                 "pg_local_cache_drain_timeout_seconds, or set pg_local_cache_interrupt_transactions."
             )
-        session.rows("CHECKPOINT")
         return obstacles

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from . import catalog, extension, health, restart, store_list, stores, tables
+from . import catalog, extension, health, store_list, stores, tables
 from .database import DatabaseError, Session
 from .errors import Failure, listing
 from .server import Server
@@ -61,7 +61,7 @@ class HostReport:
 
 def _staged(server: Server) -> Setup:
     """With what overrides our assignments, such as ALTER SYSTEM."""
-    staged = restart.staged_setup(server)
+    staged = server.staged()
     with server.cluster_session() as session:
         winners = dict(session.rows(_LAST_ASSIGNMENTS, PREFIX, PREFIX))
     return replace(staged, settings={name: winners.get(name, each) for name, each in staged.settings.items()})

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
 from . import settings
 from .errors import Failure, raise_all
-from .server import Server
-from .tables import Patience
 
 Result = dict[str, Any]
 Parameters = Mapping[str, Any]
@@ -75,36 +72,10 @@ def run_module(work: Callable[[Parameters, bool], Result], options: dict[str, An
     module.exit_json(**result)
 
 
-@contextmanager
-def changing(parameters: Parameters, check_mode: bool) -> Iterator[Server]:
-    """The server, locked against other runs unless nothing is going to be changed."""
-    server = Server(parameters["server"])
-    if check_mode:
-        yield server
-    else:
-        with server.step():
-            yield server
-
-
-def on_primary(work: Callable[[Parameters, bool], Result]) -> Callable[[Parameters, bool], Result]:
-    """For work that is sent to every member of a cluster, since any of them may lead by now."""
-
-    def guarded(parameters: Parameters, check_mode: bool) -> Result:
-        if Server(parameters["server"]).takes_writes():
-            return work(parameters, check_mode)
-        return {"changed": False, "skipped": True, "msg": "This is a standby, which follows its primary."}
-
-    return guarded
-
-
 def settings_of(parameters: Parameters) -> dict[str, str]:
     values = settings.as_text({**parameters["settings"], "database": parameters["server"]["database"]})
     raise_all(settings.problems(values))
     return settings.completed(values)
-
-
-def patience_of(parameters: Parameters) -> Patience:
-    return Patience(parameters["lock_timeout_ms"], parameters["retry_seconds"])
 
 
 def lines_diff(heading: str, before: list[str], after: list[str]) -> dict[str, str]:

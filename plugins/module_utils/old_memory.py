@@ -7,7 +7,6 @@ While the job has the segment open, the job is that last process.
 from __future__ import annotations
 
 import os
-import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,7 +37,7 @@ class OldMemory:
                 self._descriptor = os.open(postmaster.proc / "map_files" / segments[0], os.O_RDONLY)
 
     def release(self) -> None:
-        """Returns at once, so that clients are not kept waiting for it either."""
+        """Blocks while the pages are freed. A thread would not help, since seteuid waits for every thread."""
         if self._descriptor is not None:
-            threading.Thread(target=os.close, args=[self._descriptor]).start()
+            os.close(self._descriptor)
             self._descriptor = None

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from . import configure, preload, resp, staging, store_list, tables
+from .cached_database import Database
 from .errors import listing, suggestion
 from .installation import foreign_build_problem
 from .membership import switches_over
-from .observe import Database, Observed
+from .observe import Observed
 from .settings import LEADER_RESTARTS, SLOTS, Setup, Target
 from .store_list import StoreList
 from .store_plan import StoreChanges

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from . import resp_port, resp_role
+from . import replication, resp_port, resp_role
 from .resp_role import Role
 from .resp_token import TokenFile
 from .server import Server
@@ -91,7 +91,7 @@ def budget_problems(setup: Setup) -> list[str]:
 def observe(server: Server, settings: Mapping[str, str], token: bytes | None) -> Resp:
     declared, file = Setup(settings=dict(settings)), TokenFile(server.data_dir)
     with server.cluster_session() as session:
-        is_standby = session.value("SELECT pg_is_in_recovery()")
+        is_standby = replication.is_standby(session)
         roles = resp_role.observe(session, server.database, settings.get("role"))
     obstacle = None
     if port := declared.number("port"):

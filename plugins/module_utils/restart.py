@@ -7,17 +7,18 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from . import configure, health, membership, preload, replication, staging
+from . import configure, health, membership, replication, staging
+from .conffile import Configuration
 from .drain import Drain
 from .errors import Failure, listing
-from .observe import server_manager
 from .patroni_job import PatroniJob, await_health, await_successor
 from .pgbouncer import PgBouncer
 from .rehearsal import rehearse
 from .replication import CATCH_UP_SECONDS
 from .restart_job import Job, Journal
 from .server import Server
-from .settings import LEADER_RESTARTS, SLOTS, Setup
+from .service import manager_of
+from .settings import LEADER_RESTARTS, SLOTS
 from .state import State
 
 
@@ -40,16 +41,6 @@ class Outcome:
     successor: str | None = None
 
 
-def staged_setup(server: Server) -> Setup:
-    """What the server would run after a restart."""
-    configuration = server.configuration()
-    libraries = configure.staged_preload(configuration)
-    settings = configure.staged_settings(configuration)
-    if not preload.has_ours(libraries):
-        return Setup(settings={SLOTS: settings[SLOTS]} if SLOTS in settings else {})
-    return server.expected(server.installed_build(), settings, preload.has(libraries, preload.CRON))
-
-
 @dataclass(frozen=True)
 class Restarter:
     server: Server
@@ -64,16 +55,16 @@ class Restarter:
     def finish_interrupted(self, state: State) -> None:
         self._job(state).finish_interrupted()
 
-    def _journal(self, turn: Turn) -> Journal:
-        server, postmaster, wanted = self.server, self.server.postmaster(), staged_setup(self.server)
+    def _journal(self, turn: Turn, configuration: Configuration) -> Journal:
+        server, postmaster, wanted = self.server, self.server.postmaster(), self.server.staged(configuration)
         stderr, running = postmaster.stderr_name(), server.running()
         is_same_database = running.settings.get("database") == wanted.settings.get("database")
         return Journal(
-            unit=server_manager(server).unit,
+            unit=manager_of(server).unit,
             launch=postmaster.launch(),
             log_file=stderr if Path("/", stderr).is_file() else str(server.data_dir / "server.log"),
             wanted=wanted,
-            previous=server.running(only_from=server.configuration().loaded_from),
+            previous=server.running(only_from=configuration.loaded_from),
             served_tables=health.served_tables(server) if is_same_database else [],
             switches_back=turn.leader_restart == "switchover_and_back",
             slots_before=None if turn.restarted else running.text(SLOTS),
@@ -99,7 +90,7 @@ class Restarter:
     def _withdraw(self, turn: Turn) -> bool:
         """The leader must not start, for whatever reason, with what no replica has proved."""
         with suppress(Failure):
-            journal = self._journal(turn)
+            journal = self._journal(turn, self.server.configuration())
             if not self.server.interrupted_restart() and self.server.running().restart_reasons(
                 journal.wanted
             ):
@@ -123,14 +114,14 @@ class Restarter:
 
     def _restart(self, turn: Turn) -> Outcome:
         server, patroni = self.server, self.server.patroni
-        if obstacle := server_manager(server).obstacle:
+        if obstacle := manager_of(server).obstacle:
             raise Failure(obstacle)
         if self._leads(turn) and turn.waiting:
             return Outcome()
         if patroni:
             staging.await_patroni(server, patroni)
-        is_loading = staged_setup(server).build is not None
-        rehearse(server, configure.staged_settings(server.configuration()) if is_loading else None)
+        rehearsed = server.configuration()
+        rehearse(server, configure.staged_settings(rehearsed) if server.staged(rehearsed).build else None)
         with server.cluster_session() as session:
             interrupted = self.drain.prepare(session)
             keeps_up = replication.is_streaming(session) and replication.catches_up(session, CATCH_UP_SECONDS)
@@ -141,12 +132,15 @@ class Restarter:
         # A standby's restart is no reason to hold the primary's clients.
         only_port = server.port if server.is_standby() else None
         journal = replace(
-            self._journal(turn),
+            self._journal(turn, server.configuration()),
             paused_databases=self.pgbouncer.databases_to_pause(only_port) if self.pgbouncer else [],
             keeps_up=keeps_up and not successor,
             successor=successor,
             is_replica=bool(patroni) and not leads,
         )
+        # The shutdown checkpoint is part of the outage, and writes whatever has been dirtied since this one.
+        with server.cluster_session() as session:
+            session.rows("CHECKPOINT")
         report = self._job(server.remember(asdict(journal))).restart(server.postmaster())
         if report is None:
             return Outcome()

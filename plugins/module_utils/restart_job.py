@@ -143,6 +143,7 @@ class Job:
     def _resume(self) -> None:
         if self.pgbouncer and self.journal.paused_databases:
             self.pgbouncer.resume(self.journal.paused_databases)
+        self.old_memory.release()
 
     def _stop(self, postmaster: Postmaster) -> None:
         self._owes_a_start = True
@@ -194,8 +195,8 @@ class Job:
         self.service.start()
         deadline = time.monotonic() + self.timeout
         # A start that takes longer has failed, or is filling its own buffers with recovery.
-        wait_until(self._accepts_connections, 1, interval=0.005)
-        self.old_memory.release()
+        if not wait_until(self._accepts_connections, 1, interval=0.005):
+            self.old_memory.release()
         while not wait_until(self._accepts_connections, 0.25, interval=0.005):
             is_running = Postmaster.of(self.server.data_dir) is not None
             if not is_running and (self.service.has_given_up() or time.monotonic() > deadline):

@@ -1,27 +1,24 @@
-"""The managed server: found by its socket, or through the state file while it is down."""
+"""The managed server, as its sessions, its files and its Patroni describe it."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from . import patroni, preload, replication
+from . import configure, patroni, preload, replication
 from .conffile import Configuration
-from .configure import expected_settings
 from .database import DatabaseError, Endpoint, Session
 from .dcs import DcsConfiguration
 from .errors import Failure
 from .installation import Installation
+from .location import Location
 from .patroni import Patroni
-from .postmaster import Postmaster, data_dir_behind
 from .settings import MANAGED, PREFIX, SLOTS, Setup
-from .state import RunLock, State, StateDirectory, StateFile
-from .system import Account, wait_until
+from .state import State
+from .system import wait_until
 
 MAJORS = range(14, 19)
 ELECTION_SECONDS = 60
@@ -36,51 +33,11 @@ class Layout:
     sharedir: Path
 
 
-class Server:
+class Server(Location):
     def __init__(self, options: Mapping[str, Any]) -> None:
-        """From the `server` option of a module."""
-        self.options = options
+        super().__init__(options)
         self.database: str = options["database"]
-        self.socket_dir = Path(options["socket_dir"]).resolve()
-        self.port: int = options["port"]
-        self.state_directory = StateDirectory.at(options["state_dir"])
-        self.data_dir = self._find_data_dir()
-        self.state_file: StateFile = self.state_directory.cluster(self.data_dir)
-        self.lock = RunLock(self.state_file)
-        account = Account.owning(self.data_dir)
-        if os.geteuid() not in (0, account.uid):
-            raise Failure("This account is neither root nor the server's. Let the play become root.")
-        self.endpoint = Endpoint(str(self.socket_dir), self.port, options["user"], account)
-
-    def _find_data_dir(self) -> Path:
-        if data_dir := data_dir_behind(self.socket_dir, self.port):
-            return data_dir
-        for state in self.state_directory.clusters():
-            if (state.socket_dir, state.port) == (str(self.socket_dir), self.port):
-                return Path(state.data_dir)
-        raise self._not_running()
-
-    def _not_running(self) -> Failure:
-        return Failure(
-            f"No PostgreSQL server is running with a socket in {self.socket_dir} for port {self.port}. "
-            "Start it, or correct pg_local_cache_pg_socket_dir and pg_local_cache_pg_port."
-        )
-
-    def postmaster(self) -> Postmaster:
-        if postmaster := Postmaster.of(self.data_dir):
-            return postmaster
-        if self.interrupted_restart():
-            raise Failure(
-                "An interrupted restart left the server down. rollout.yml or rollback.yml starts it."
-            )
-        raise self._not_running()
-
-    def interrupted_restart(self) -> State | None:
-        state = self.state_file.read()
-        return state if state and state.restart else None
-
-    def step(self) -> AbstractContextManager[None]:
-        return self.lock.step(self.options["run"], self.options["run_lease_seconds"])
+        self.endpoint = Endpoint(str(self.socket_dir), self.port, options["user"], self.account)
 
     def session(self, database: str | None = None) -> Session:
         return self.endpoint.session(database or self.database)
@@ -167,9 +124,25 @@ class Server:
             files, member.api.dynamic_configuration(), member.parameters, member.source
         )
 
-    def expected(self, build: str | None, settings: Mapping[str, str], has_cron: bool = False) -> Setup:
-        command_line = self.postmaster().launch().settings
-        return Setup(build, expected_settings(self.configuration(), command_line, settings), has_cron)
+    def expected(
+        self,
+        build: str | None,
+        settings: Mapping[str, str],
+        has_cron: bool = False,
+        configuration: Configuration | None = None,
+    ) -> Setup:
+        files, command_line = configuration or self.configuration(), self.postmaster().launch().settings
+        return Setup(build, configure.expected_settings(files, command_line, settings), has_cron)
+
+    def staged(self, configuration: Configuration | None = None) -> Setup:
+        """What the server would run after a restart."""
+        configuration = configuration or self.configuration()
+        libraries = configure.staged_preload(configuration)
+        settings = configure.staged_settings(configuration)
+        if not preload.has_ours(libraries):
+            return Setup(settings={SLOTS: settings[SLOTS]} if SLOTS in settings else {})
+        has_cron = preload.has(libraries, preload.CRON)
+        return self.expected(self.installed_build(), settings, has_cron, configuration)
 
     def remember(self, restart: dict[str, Any] | None = None) -> State:
         interrupted = self.interrupted_restart()

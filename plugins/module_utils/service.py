@@ -14,6 +14,7 @@ from typing import Protocol
 from .errors import Failure
 from .memory import CGROUP_ROOT
 from .postmaster import Launch, Postmaster
+from .server import Server
 from .system import Account, run
 
 
@@ -159,7 +160,7 @@ def _enclosing_units(postmaster: Postmaster) -> dict[str, dict[str, str]]:
     return {name: unit_properties(name, "MainPID", "ExecStart", "Names") for name in names}
 
 
-def under_patroni(postmaster: Postmaster) -> Manager:
+def _under_patroni(postmaster: Postmaster) -> Manager:
     """Patroni's unit is never restarted. It is of interest for its journal alone."""
     return Manager(next(iter(_enclosing_units(postmaster)), None), is_patroni=True)
 
@@ -203,7 +204,7 @@ def _require_reusable_log(postmaster: Postmaster) -> None:
         ) from error
 
 
-def discover(postmaster: Postmaster, choice: str, named_unit: str | None) -> Manager:
+def _discover(postmaster: Postmaster, choice: str, named_unit: str | None) -> Manager:
     try:
         if choice != "pg_ctl" and (unit := _owning_unit(postmaster, named_unit)):
             if os.geteuid() != 0:
@@ -219,3 +220,9 @@ def discover(postmaster: Postmaster, choice: str, named_unit: str | None) -> Man
     except Failure as error:
         return Manager(obstacle=f"{error} Or set pg_local_cache_restart to false, and restart it yourself.")
     return Manager()
+
+
+def manager_of(server: Server) -> Manager:
+    if server.patroni:
+        return _under_patroni(server.postmaster())
+    return _discover(server.postmaster(), server.options["service_manager"], server.options["systemd_unit"])

@@ -10,7 +10,7 @@ from .errors import suggestion
 
 PREFIX = "pg_local_cache."
 # The one setting of PostgreSQL's own that our file may hold.
-SLOTS = "max_worker_processes"
+SLOTS, DEFAULT_SLOTS = "max_worker_processes", 8
 LEADER_RESTARTS = ("auto", "switchover", "switchover_and_back", "in_place")
 # Relative, so it is in the data directory, and the settings are the same on every host.
 TOKEN_FILE = "pg_local_cache_resp.token"
@@ -49,7 +49,19 @@ SETTINGS = {
     "max_dirty_keys": Setting("4096", (1, 1048576)),
     **RESP_SETTINGS,
 }
-MANAGED = {**SETTINGS, SLOTS: Setting("8")}
+MANAGED = {**SETTINGS, SLOTS: Setting(str(DEFAULT_SLOTS))}
+
+
+def slots_from(text: str) -> int:
+    """As PostgreSQL reads it. A value that it rejects is reported with the configuration's other errors."""
+    digits = text.strip().lower().removeprefix("+")
+    try:
+        if digits.startswith("0x"):
+            return int(digits, 16)
+        # It rounds a fraction, which is what a template's division leaves.
+        return int(digits, 8) if digits.startswith("0") and digits.isdecimal() else round(float(digits))
+    except (ValueError, OverflowError):
+        return DEFAULT_SLOTS
 
 
 def full_name(name: str) -> str:

@@ -22,14 +22,21 @@ DCS_SECONDS = 60
 class Change:
     places: list[str] = field(default_factory=list)
     diff: list[dict[str, str]] = field(default_factory=list)
+    make: Callable[[Server], object] = lambda _: None
 
 
-def change_for(configuration: Configuration, target: Target) -> Change:
-    if isinstance(configuration, dcs.DcsConfiguration):
-        patch = dcs.patch_for(configuration, target)
-        return Change([str(dcs.DCS)], patch.diff()) if patch else Change()
-    edits = configure.edits_for(configuration, target.settings, target.slots, target.cron)
-    return Change([str(path) for path in edits], configure.diff(configuration, edits))
+def change_for(configuration: Configuration, target: Target, is_undoing: bool = False) -> Change:
+    """Only in undoing a change that no member has come to run may max_worker_processes fall in the DCS."""
+    if not isinstance(configuration, dcs.DcsConfiguration):
+        edits = configure.edits_for(configuration, target)
+        places, diff = [str(path) for path in edits], configure.diff(configuration, edits)
+        return Change(places, diff, lambda _: configure.write(configuration, edits))
+    if patch := dcs.patch_for(configuration, target, may_lower_slots=is_undoing):
+        body = patch.body()
+        return Change(
+            [str(dcs.DCS)], patch.diff(), lambda server: server.patroni and server.patroni.api.patch(body)
+        )
+    return Change()
 
 
 def _persist(condition: Callable[[], bool], complaint: str) -> None:
@@ -62,25 +69,15 @@ def await_patroni(server: Server, patroni: Patroni) -> None:
 def write(
     server: Server, target: Target, read: Callable[[], Configuration], is_undoing: bool = False
 ) -> None:
-    """Reads at the last moment, so that others' changes are not written over.
+    """Reads at the last moment, so that others' changes are not written over."""
 
-    Only in undoing a change that no member has come to run may max_worker_processes fall in the DCS.
-    """
-    patroni = server.patroni
-    if patroni is None:
-        configuration = read()
-        configure.write(
-            configuration, configure.edits_for(configuration, target.settings, target.slots, target.cron)
-        )
-        return
+    def was_written() -> bool:
+        change = change_for(read(), target, is_undoing)
+        change.make(server)
+        return not change.places
 
-    def is_written() -> bool:
-        configuration = read()
-        assert isinstance(configuration, dcs.DcsConfiguration)
-        patch = dcs.patch_for(configuration, target, may_lower_slots=is_undoing)
-        if patch:
-            patroni.api.patch(patch.body())
-        return patch is None
-
-    _persist(is_written, f"Something else keeps changing {dcs.DCS}. Stop it, and run again.")
-    await_patroni(server, patroni)
+    if patroni := server.patroni:
+        _persist(was_written, f"Something else keeps changing {dcs.DCS}. Stop it, and run again.")
+        await_patroni(server, patroni)
+    else:
+        was_written()

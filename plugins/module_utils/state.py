@@ -30,7 +30,7 @@ class State:
     config_file: str
     pkglibdir: str
     sharedir: str
-    # Present from just before the server is stopped until it is back: see restart.Journal.
+    # Present from just before the server is stopped until it is back: see restart_job.Journal.
     restart: dict[str, Any] | None = None
 
 

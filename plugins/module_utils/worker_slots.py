@@ -5,25 +5,26 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .settings import SLOTS, Setup
+from . import configure, replication
+from .conffile import Configuration
+from .dcs import DcsConfiguration, Record
+from .server import Server
+from .settings import DEFAULT_SLOTS, SLOTS, Setup, slots_from
 
-DEFAULT, MOST = Setup().number(SLOTS), 262143
-
-
-def number(text: str) -> int:
-    """As PostgreSQL reads it. A value that it rejects is reported with the configuration's other errors."""
-    digits = text.strip().lower()
-    try:
-        return int(digits, 16 if digits.startswith("0x") else 8 if digits.startswith("0") else 10)
-    except ValueError:
-        return DEFAULT
+MOST = 262143
+# Background workers have the type that their owner gives them, so they are told by what they are not.
+_OTHER_WORKERS = """
+SELECT count(*) FROM pg_stat_activity
+ WHERE backend_type !~ '^(autovacuum|client|parallel|wal|io |slotsync|background writer|checkpointer)'
+   AND backend_type !~ '^(archiver|startup|not initialized)|pg_local_cache|pg_cron'
+"""
 
 
 @dataclass(frozen=True)
 class Slots:
     # What the files would give without ours.
-    base: int = DEFAULT
-    running: int = DEFAULT
+    base: int = DEFAULT_SLOTS
+    running: int = DEFAULT_SLOTS
     running_is_ours: bool = False
     running_workers: int = 0
     is_replicated: bool = False
@@ -67,3 +68,31 @@ class Slots:
         if value > MOST:
             return [f"The RESP workers would take {SLOTS} to {value}, past its limit of {MOST}. Lower it."]
         return []
+
+
+def observe(server: Server, configuration: Configuration, running: Setup) -> Slots:
+    with server.cluster_session() as session:
+        is_replicated, taken = replication.observe(session).is_replicated, session.value(_OTHER_WORKERS)
+    if isinstance(configuration, DcsConfiguration):
+        added = Record.of(configuration.dynamic).added_slots
+        return Slots(
+            base=configuration.slots - added,
+            running=running.number(SLOTS),
+            running_workers=running.workers,
+            is_replicated=True,
+            taken=taken,
+            floor=configuration.slots if added else 0,
+        )
+    ours, command_line = configuration.settings_file, server.postmaster().launch().settings
+    theirs = [each.value for each in configuration.assignments_of(SLOTS) if each.path != ours]
+    override, place = configure.overriding_settings(configuration, command_line).get(SLOTS, (None, None))
+    base = override or (theirs[-1] if theirs else str(DEFAULT_SLOTS))
+    return Slots(
+        base=slots_from(base),
+        running=running.number(SLOTS),
+        running_is_ours=SLOTS in server.running(only_from=ours).settings,
+        running_workers=running.workers,
+        is_replicated=is_replicated,
+        overridden=place,
+        taken=taken,
+    )

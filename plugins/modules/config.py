@@ -52,7 +52,8 @@ pending_restart:
   returned: success
 """
 
-from ..module_utils import configure, staging
+from ..module_utils import configure, staging, worker_slots
+from ..module_utils.changing import changing
 from ..module_utils.errors import Failure, listing, raise_all
 from ..module_utils.module import (
     CRON,
@@ -62,11 +63,9 @@ from ..module_utils.module import (
     STATE,
     Parameters,
     Result,
-    changing,
     run_module,
     settings_of,
 )
-from ..module_utils.observe import observe_slots
 from ..module_utils.patroni_job import await_health
 from ..module_utils.rehearsal import rehearse
 from ..module_utils.server import Server
@@ -111,10 +110,10 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
         cron = parameters["cron"] and settings is not None
         configuration, running = server.configuration(), server.running()
         raise_all(configure.obstacles(configuration, server.postmaster().launch().settings, settings))
-        slots, wanted = observe_slots(server), Setup()
+        slots, wanted = worker_slots.observe(server, configuration, running), Setup()
         if settings is not None:
             raise_all(slots.problems(settings))
-            wanted = server.expected(server.installed_build(), slots.added_to(settings), cron)
+            wanted = server.expected(server.installed_build(), slots.added_to(settings), cron, configuration)
         if parameters["only"] == "rehearse":
             rehearse(server, settings, cron=cron)
             return {"changed": False, "places": [], "reloaded": False, "pending_restart": []}

@@ -64,11 +64,12 @@ from functools import partial
 
 from ..module_utils import exporters, monitor_role
 from ..module_utils.actions import Action, host_turn, perform
+from ..module_utils.changing import changing
 from ..module_utils.database import HAS_PSYCOPG, NO_PSYCOPG
 from ..module_utils.errors import Failure
 from ..module_utils.exporter_endpoint import Endpoint, network_identity
 from ..module_utils.exporter_record import Records
-from ..module_utils.module import SERVER, Parameters, Result, changing, run_module
+from ..module_utils.module import SERVER, Parameters, Result, run_module
 from ..module_utils.server import Server
 
 OPTIONS = {

@@ -35,19 +35,9 @@ databases:
 """
 
 from ..module_utils import extension
+from ..module_utils.changing import changing, on_primary, patience_of
 from ..module_utils.errors import Failure, raise_all
-from ..module_utils.module import (
-    PATIENCE,
-    SERVER,
-    STATE,
-    Parameters,
-    Result,
-    changing,
-    lines_diff,
-    on_primary,
-    patience_of,
-    run_module,
-)
+from ..module_utils.module import PATIENCE, SERVER, STATE, Parameters, Result, lines_diff, run_module
 from ..module_utils.server import Server
 
 OPTIONS = {**SERVER, **STATE, **PATIENCE}

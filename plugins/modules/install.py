@@ -49,6 +49,7 @@ summary:
 from pathlib import Path
 
 from ..module_utils import artifact
+from ..module_utils.changing import changing
 from ..module_utils.errors import Failure, listing
 from ..module_utils.installation import foreign_build_problem
 from ..module_utils.module import (
@@ -58,7 +59,6 @@ from ..module_utils.module import (
     STATE,
     Parameters,
     Result,
-    changing,
     lines_diff,
     run_module,
     settings_of,

@@ -47,17 +47,9 @@ queries:
 """
 
 from ..module_utils import store_list, stores
+from ..module_utils.changing import changing, on_primary, patience_of
 from ..module_utils.errors import Failure, raise_all
-from ..module_utils.module import (
-    PATIENCE,
-    SERVER,
-    Parameters,
-    Result,
-    changing,
-    on_primary,
-    patience_of,
-    run_module,
-)
+from ..module_utils.module import PATIENCE, SERVER, Parameters, Result, run_module
 
 OPTIONS = {**SERVER, **PATIENCE, "stores": {"type": "list", "elements": "raw", "default": []}}
 

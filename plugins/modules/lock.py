@@ -42,10 +42,11 @@ missing_packages:
   returned: when O(state=present)
 """
 
-from ..module_utils.database import HAS_PSYCOPG
+from importlib.util import find_spec
+
 from ..module_utils.errors import Failure
+from ..module_utils.location import Location
 from ..module_utils.module import SERVER, STATE, Parameters, Result, run_module
-from ..module_utils.server import Server
 from ..module_utils.state import RunLock, StateDirectory
 from ..module_utils.system import Platform
 
@@ -61,7 +62,7 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
         for file in [] if check_mode else StateDirectory.at(options["state_dir"]).files():
             RunLock(file).release(options["run"])
         return {"changed": False}
-    platform, server = Platform.of_this_host(), Server(options)
+    platform, server = Platform.of_this_host(), Location(options)
     if not check_mode:
         try:
             server.lock.acquire(options["run"], options["run_lease_seconds"], parameters["dead_run"])
@@ -70,7 +71,7 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
     return {
         "changed": False,
         "interrupted_restart": server.interrupted_restart() is not None,
-        "missing_packages": ["python3-psycopg"] if platform.has_apt and not HAS_PSYCOPG else [],
+        "missing_packages": ["python3-psycopg"] if platform.has_apt and not find_spec("psycopg") else [],
     }
 
 

@@ -28,18 +28,9 @@ repaired:
 """
 
 from ..module_utils import catalog, tables
-from ..module_utils.module import (
-    PATIENCE,
-    SERVER,
-    Parameters,
-    Result,
-    changing,
-    lines_diff,
-    on_primary,
-    patience_of,
-    run_module,
-)
-from ..module_utils.observe import active_database
+from ..module_utils.cached_database import active_database
+from ..module_utils.changing import changing, on_primary, patience_of
+from ..module_utils.module import PATIENCE, SERVER, Parameters, Result, lines_diff, run_module
 
 OPTIONS = {**SERVER, **PATIENCE}
 

@@ -36,6 +36,7 @@ changes:
 """
 
 from ..module_utils import resp, resp_token
+from ..module_utils.changing import changing
 from ..module_utils.errors import raise_all
 from ..module_utils.module import (
     SERVER,
@@ -44,7 +45,6 @@ from ..module_utils.module import (
     TOKEN,
     Parameters,
     Result,
-    changing,
     lines_diff,
     run_module,
     settings_of,

@@ -102,10 +102,11 @@ summary:
 
 from dataclasses import replace
 
+from ..module_utils.changing import changing
 from ..module_utils.drain import Drain
-from ..module_utils.module import LEADER_RESTART, MEMBERS, SERVER, Parameters, Result, changing, run_module
+from ..module_utils.module import LEADER_RESTART, MEMBERS, SERVER, Parameters, Result, run_module
 from ..module_utils.pgbouncer import PgBouncer
-from ..module_utils.restart import Restarter, Turn, staged_setup
+from ..module_utils.restart import Restarter, Turn
 from ..module_utils.server import Server
 
 OPTIONS = {
@@ -155,7 +156,7 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
                 return {"changed": True, "summary": ["An interrupted restart would be finished."]}
             restarter.finish_interrupted(unfinished)
         summary = ["An interrupted restart was finished."] if unfinished else []
-        if parameters["only_finish"] or not server.running().restart_reasons(staged_setup(server)):
+        if parameters["only_finish"] or not server.running().restart_reasons(server.staged()):
             return {"changed": bool(unfinished), "summary": summary}
         if check_mode:
             return {"changed": True, "summary": ["The server would be restarted."]}

@@ -40,20 +40,10 @@ detached:
 from collections.abc import Mapping
 
 from ..module_utils import table_list, tables
+from ..module_utils.cached_database import active_database
+from ..module_utils.changing import changing, on_primary, patience_of
 from ..module_utils.errors import raise_all
-from ..module_utils.module import (
-    PATIENCE,
-    SERVER,
-    TABLES,
-    Parameters,
-    Result,
-    changing,
-    lines_diff,
-    on_primary,
-    patience_of,
-    run_module,
-)
-from ..module_utils.observe import active_database
+from ..module_utils.module import PATIENCE, SERVER, TABLES, Parameters, Result, lines_diff, run_module
 from ..module_utils.table_list import Options, TableName
 
 OPTIONS = {**SERVER, **TABLES, **PATIENCE}

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from plugins.module_utils import configure, preload
 from plugins.module_utils.conffile import Configuration, quote, unquote
 from plugins.module_utils.errors import Failure
+from plugins.module_utils.settings import Target
 
 ENTRIES = st.sampled_from(
     ["auto_explain", " citus", "$libdir/x ", '"a,b"', '"q""uote" ', "my_pg_local_cache", "it's", "c:\\d"]
@@ -25,7 +26,7 @@ FILES = st.lists(LINES, max_size=4).map(lambda lines: "".join(f"{line}\n" for li
 
 
 def applied(configuration, wanted):
-    configure.write(configuration, configure.edits_for(configuration, wanted))
+    configure.write(configuration, configure.edits_for(configuration, Target(wanted)))
     return Configuration.read(configuration.main_file, configuration.auto_file.parent)
 
 
@@ -69,7 +70,7 @@ def test_adding_converges_and_removing_restores_every_byte(configuration_of, hea
     after = applied(before, wanted)
     assert configure.staged_preload(after) == preload.with_ours(configure.staged_preload(before))
     assert configure.staged_settings(after) == wanted
-    assert configure.edits_for(after, wanted) == {}
+    assert configure.edits_for(after, Target(wanted)) == {}
     assert applied(after, None).texts == before.texts
 
 
@@ -78,7 +79,7 @@ def test_adding_converges_and_removing_restores_every_byte(configuration_of, hea
 def test_an_edit_that_stops_halfway_never_preloads_without_our_settings(configuration_of, adding, written):
     start = configuration_of(auto="shared_preload_libraries = ''\n")
     start = start if adding else applied(start, {"database": "app"})
-    edits = configure.edits_for(start, {"database": "app"} if adding else None)
+    edits = configure.edits_for(start, Target({"database": "app"} if adding else None))
     configure.write(start, dict(list(edits.items())[:written]))
     halfway = Configuration.read(start.main_file, start.auto_file.parent)
     assert not preload.has_ours(configure.staged_preload(halfway)) or configure.staged_settings(halfway)

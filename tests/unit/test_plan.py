@@ -8,12 +8,13 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from plugins.module_utils import configure, tables
+from plugins.module_utils.cached_database import Database
 from plugins.module_utils.catalog import Attachment, Candidate
 from plugins.module_utils.compiler import Tools
 from plugins.module_utils.extension import Extension
 from plugins.module_utils.installation import Installed
 from plugins.module_utils.memory import Memory, Pool
-from plugins.module_utils.observe import Database, Observed
+from plugins.module_utils.observe import Observed
 from plugins.module_utils.pending import Pending
 from plugins.module_utils.plan import Declared, plan_rollback, plan_rollout, plan_tables
 from plugins.module_utils.replication import Replication, Standby
@@ -21,7 +22,7 @@ from plugins.module_utils.resp import Resp
 from plugins.module_utils.resp_role import Role
 from plugins.module_utils.server import Layout
 from plugins.module_utils.service import Manager
-from plugins.module_utils.settings import SETTINGS, SLOTS, Setup, completed
+from plugins.module_utils.settings import SETTINGS, SLOTS, Setup, Target, completed
 from plugins.module_utils.system import Platform
 from plugins.module_utils.table_list import Options, TableName
 from plugins.module_utils.worker_slots import Slots
@@ -67,7 +68,7 @@ def untouched(configuration_of):
 @pytest.fixture(scope="module")
 def rolled_out(untouched, configuration_of):
     def observed(declared=DECLARED, **changes):
-        edits = configure.edits_for(untouched.configuration, declared.settings)
+        edits = configure.edits_for(untouched.configuration, Target(declared.settings))
         ours, main = edits.values()
         extension = Extension("app", "1.0", "1.0")
         attached = {name: Attachment(tables.resolved(name, each)) for name, each in declared.tables.items()}
