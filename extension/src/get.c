@@ -139,7 +139,7 @@ pg_local_cache_mget(PG_FUNCTION_ARGS)
 		hashes[i] = values[i] ? lookup_hash(&reader.lookup, values[i]) : 0;
 	}
 	if (lookup_uses_cache(&reader.lookup))
-		store_prefetch_all(hashes, count);
+		store_prefetch_all(hashes, count, FORM_JSON);
 
 	Datum *rows = palloc(count * sizeof(Datum));
 	bool *absent = palloc(count * sizeof(bool));

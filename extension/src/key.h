@@ -17,13 +17,6 @@
 #define MAX_KEY_COLUMNS 16
 #define MAX_BATCH_KEYS 1024
 
-/* What the store holds under a key. */
-typedef enum Form
-{
-	FORM_ROW,
-	FORM_JSON,
-} Form;
-
 typedef enum KeyKind
 {
 	KEY_UNSUPPORTED,

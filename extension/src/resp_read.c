@@ -56,7 +56,7 @@ prepare_reads(const Slice *keys, int count)
 			break;
 		hashes[ready] = read->key.hash;
 	}
-	store_prefetch_all(hashes, ready);
+	store_prefetch_all(hashes, ready, FORM_JSON);
 	return ready;
 }
 

@@ -231,7 +231,7 @@ sort_and_prefetch_batch(KeyScan *scan)
 	scan->key_count = key_values_sort(column, scan->batch, scan->key_count);
 	for (int i = 0; i < scan->key_count; i++)
 		hashes[i] = lookup_hash(&scan->lookup, key_at(scan, i));
-	store_prefetch_all(hashes, scan->key_count);
+	store_prefetch_all(hashes, scan->key_count, FORM_ROW);
 }
 
 static Phase
@@ -524,6 +524,6 @@ scan_init(CustomScan *plan, EState *estate)
 		state->ss_ScanTupleSlot = state->ps.ps_ResultTupleSlot;
 
 	if (hash)
-		store_prefetch_entry(hash);
+		store_prefetch_entry(hash, FORM_ROW);
 	return &state->ps;
 }

@@ -43,12 +43,17 @@ typedef struct Entry
 	(sizeof(Entry) + MAXALIGN(key_length) + (value_length))
 #define MAX_ENTRY_LENGTH ENTRY_LENGTH(STORE_MAX_KEY_LENGTH, STORE_MAX_VALUE_LENGTH)
 
-/* A slot is a tag from the hash (never zero), a use count, and an entry's place in the log. */
+/*
+ * A slot is a tag, a use count, and an entry's place in the log. The tag is bits of the hash (never
+ * zero) and the form, so that a reader touches no entry but the one it wants.
+ */
 #define EMPTY_SLOT 0
 #define SLOT_PLACE_MASK ((1U << 20) - 1)
 #define SLOT_ONE_USE (1U << 20)
 #define SLOT_USES_MASK (3U << 20)
+#define SLOT_FORM_BIT (1U << 22)
 #define SLOT_TAG_MASK (~(SLOT_PLACE_MASK | SLOT_USES_MASK))
+#define SLOT_HASH_MASK (SLOT_TAG_MASK & ~SLOT_FORM_BIT)
 #define SLOTS_PER_BUCKET 13
 
 /* One cache line. Changed under the shard's lock, except for use counts and recent misses. */
@@ -73,9 +78,8 @@ typedef struct Ring
 /* One fill slides at most this much before it evicts whatever comes next. */
 #define MAX_SLIDE_BYTES (64 * 1024)
 #define READ_ATTEMPTS 4
-#define ANY_FORM (-1)
 /* Past this the processor sees by itself that memory is being read in order. */
-#define PREFETCH_BYTES 320
+#define PREFETCH_BYTES 384
 
 static uint32 shard_count;
 static uint32 buckets_per_shard;
@@ -138,11 +142,11 @@ bucket_of(uint32 shard, uint32 hash)
 }
 
 static inline uint32
-tag_of(uint64 hash)
+tag_of(uint64 hash, Form form)
 {
-	uint32 tag = (uint32) (hash >> 10) & SLOT_TAG_MASK;
+	uint32 bits = (uint32) (hash >> 9) & SLOT_HASH_MASK;
 
-	return tag ? tag : SLOT_TAG_MASK;
+	return (bits ? bits : SLOT_HASH_MASK) | (form == FORM_ROW ? 0 : SLOT_FORM_BIT);
 }
 
 static inline uint16
@@ -262,8 +266,8 @@ store_prefetch_bucket(uint64 hash)
 	__builtin_prefetch(bucket_of(shard_of(hash), hash));
 }
 
-void
-store_prefetch_entry(uint64 hash)
+bool
+store_prefetch_entry(uint64 hash, Form form)
 {
 	uint32 shard = shard_of(hash);
 	Bucket *bucket = bucket_of(shard, hash);
@@ -272,22 +276,24 @@ store_prefetch_entry(uint64 hash)
 	{
 		uint32 slot = pg_atomic_read_u32(&bucket->slots[index]);
 
-		if ((slot & SLOT_TAG_MASK) != tag_of(hash))
+		if ((slot & SLOT_TAG_MASK) != tag_of(hash, form))
 			continue;
 		for (int ahead = 0; ahead < PREFETCH_BYTES; ahead += sizeof(Bucket))
 			__builtin_prefetch(entry_at(shard, offset_in(slot) + ahead));
-		return;
+		return true;
 	}
+	return false;
 }
 
 /* A prefetch holds things up until its page is found. Back to back, those searches overlap. */
 void
-store_prefetch_all(const uint64 *hashes, int count)
+store_prefetch_all(const uint64 *hashes, int count, Form preferred)
 {
 	for (int i = 0; i < count; i++)
 		store_prefetch_bucket(hashes[i]);
 	for (int i = 0; i < count; i++)
-		store_prefetch_entry(hashes[i]);
+		if (!store_prefetch_entry(hashes[i], preferred) && preferred != FORM_ROW)
+			store_prefetch_entry(hashes[i], FORM_ROW);
 }
 
 /*
@@ -300,7 +306,7 @@ store_get(const StoreSpace *space, const StoreKey *key, StoreBuffer *buffer, Sto
 {
 	uint32 shard = shard_of(key->hash);
 	Bucket *bucket = bucket_of(shard, key->hash);
-	uint32 tag = tag_of(key->hash);
+	uint32 tag = tag_of(key->hash, key->form);
 
 	/* Rather miss than wait for a writer that has lost its processor. */
 	for (int attempt = 0; attempt < READ_ATTEMPTS; attempt++)
@@ -314,8 +320,7 @@ store_get(const StoreSpace *space, const StoreKey *key, StoreBuffer *buffer, Sto
 		{
 			uint32 slot = pg_atomic_read_u32(&bucket->slots[index]);
 
-			if ((slot & SLOT_TAG_MASK) != tag ||
-				entry_at(shard, offset_in(slot))->form != key->form)
+			if ((slot & SLOT_TAG_MASK) != tag)
 				continue;
 
 			Entry *entry = copy_entry(space, shard, bucket, index, slot, *version, buffer);
@@ -554,10 +559,10 @@ free_slot(uint32 shard, Bucket *bucket)
 	return victim;
 }
 
-/* Drop what has this hash in that form, and count the live entries among it and note their table.
+/* Drop what has this hash and the tag's masked bits. Counts the live ones, and notes their table.
  */
 static int
-drop_by_hash(uint32 shard, Bucket *bucket, uint64 hash, int form, int *table)
+drop_matching(uint32 shard, Bucket *bucket, uint64 hash, uint32 tag, uint32 mask, int *table)
 {
 	int dropped = 0;
 
@@ -566,8 +571,8 @@ drop_by_hash(uint32 shard, Bucket *bucket, uint64 hash, int form, int *table)
 		uint32 slot = pg_atomic_read_u32(&bucket->slots[index]);
 		const Entry *entry = entry_at(shard, offset_in(slot));
 
-		if ((slot & SLOT_TAG_MASK) == tag_of(hash) && entry->hash == (uint32) hash &&
-			(form == ANY_FORM || entry->form == form) && drop(shard, bucket, index))
+		if ((slot & mask) == (tag & mask) && entry->hash == (uint32) hash &&
+			drop(shard, bucket, index))
 		{
 			*table = entry->table;
 			dropped++;
@@ -582,8 +587,9 @@ insert(const StoreSpace *space, const StoreKey *key, const StoreValue *value)
 	uint32 shard = shard_of(key->hash);
 	Bucket *bucket = bucket_of(shard, key->hash);
 	uint32 length = ENTRY_LENGTH(key->length, value->length);
+	uint32 tag = tag_of(key->hash, key->form);
 
-	drop_by_hash(shard, bucket, key->hash, key->form, &(int){0});
+	drop_matching(shard, bucket, key->hash, tag, SLOT_TAG_MASK, &(int){0});
 
 	int index = free_slot(shard, bucket);
 
@@ -609,7 +615,7 @@ insert(const StoreSpace *space, const StoreKey *key, const StoreValue *value)
 	rings[shard].head += MAXALIGN(length);
 
 	step_version(bucket);
-	pg_atomic_write_u32(&bucket->slots[index], tag_of(key->hash) | offset / MAXIMUM_ALIGNOF);
+	pg_atomic_write_u32(&bucket->slots[index], tag | offset / MAXIMUM_ALIGNOF);
 	step_version(bucket);
 	return true;
 }
@@ -639,7 +645,8 @@ store_invalidate(uint64 hash)
 	int table = NO_TABLE;
 
 	LWLockAcquire(&locks[shard].lock, LW_EXCLUSIVE);
-	int dropped = drop_by_hash(shard, bucket, hash, ANY_FORM, &table);
+	int dropped =
+		drop_matching(shard, bucket, hash, tag_of(hash, FORM_ROW), SLOT_HASH_MASK, &table);
 
 	pg_atomic_write_u64(&bucket->version, pg_atomic_read_u64(&bucket->version) + 2);
 	LWLockRelease(&locks[shard].lock);

@@ -10,11 +10,17 @@
 #define STORE_MAX_VALUE_LENGTH 8192
 #define STORE_MINIMUM_SIZE ((Size) 1024 * 1024)
 
-/* A key may have a value in each of several forms. Invalidation goes by hash, and drops all. */
+/* A key may have a value in each. Invalidation goes by hash, and drops both. */
+typedef enum Form
+{
+	FORM_ROW,
+	FORM_JSON,
+} Form;
+
 typedef struct StoreKey
 {
 	uint64 hash;
-	int form;
+	Form form;
 	int length;
 	char bytes[STORE_MAX_KEY_LENGTH];
 } StoreKey;
@@ -45,8 +51,8 @@ extern int64 store_capacity(void);
 
 /* Each step of a lookup waits for memory. Asking ahead, in this order, overlaps the waits. */
 extern void store_prefetch_bucket(uint64 hash);
-extern void store_prefetch_entry(uint64 hash);
-extern void store_prefetch_all(const uint64 *hashes, int count);
+extern bool store_prefetch_entry(uint64 hash, Form form);
+extern void store_prefetch_all(const uint64 *hashes, int count, Form preferred);
 extern bool store_get(const StoreSpace *space, const StoreKey *key, StoreBuffer *buffer,
 					  StoreValue *value, uint64 *version);
 extern bool store_version_is(uint64 hash, uint64 version);
