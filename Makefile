@@ -75,5 +75,6 @@ versions: $(VENV)/requirements-dev.done
 bench: $(VENV)/requirements-dev.done
 	$(BIN)/python -m benchmarks $(OPTIONS)
 ifndef OPTIONS
-	$(foreach subject,stores monitoring lifecycle patroni,$(BIN)/python -m benchmarks.$(subject) &&) true
+	$(BIN)/python -m benchmarks.lifecycle
+	$(BIN)/python -m benchmarks.patroni
 endif

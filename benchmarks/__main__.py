@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from benchmarks import chart, lanes, page, resp, scale, sql
+from benchmarks import chart, lanes, monitoring, page, resp, scale, sql, stores
 from benchmarks.results import Comparison, comparison_head
 from devtools import postgres
 from devtools.machine import run, scratch_directory
@@ -29,8 +29,8 @@ class Report:
             kept.append(line)
         self.sections[section] = "\n".join(kept)
 
-    def rows(self, title: str, baseline: str, comparisons: Iterable[Comparison]) -> Iterator[str]:
-        yield comparison_head(baseline)
+    def rows(self, title: str, sides: str, comparisons: Iterable[Comparison]) -> Iterator[str]:
+        yield comparison_head(sides)
         for comparison in comparisons:
             self.charted.setdefault(title, []).append(comparison)
             yield comparison.row()
@@ -47,6 +47,16 @@ class Report:
         print(f"\nWrote {page.PAGE} and {page.CHART}")
 
 
+def measure_stores(report: Report, stock: sql.Server, ours: sql.Server, pairs: int, seconds: int) -> None:
+    stores.create_stores(stock)
+    stores.create_stores(ours)
+    reads = (sql.compare(stock, ours, lane, pairs, seconds) for lane in stores.READS)
+    report.add("store reads", report.rows("Stores, against stock PostgreSQL", "stock / ours", reads))
+    writes = (stores.compare_writes(ours, lane, pairs, seconds) for lane in stores.WRITES)
+    report.add("store writes", report.rows("Unlogged stores, against logged", "logged / unlogged", writes))
+    report.add("sweep", [stores.sweep_rate(ours)])
+
+
 def measure(report: Report, stock: sql.Server, ours: sql.Server, only: str, pairs: int, seconds: int) -> None:
     wanted = re.compile(only).search
     for section, title, listed in (
@@ -55,12 +65,16 @@ def measure(report: Report, stock: sql.Server, ours: sql.Server, only: str, pair
     ):
         if chosen := [lane for lane in listed if wanted(lane.title)]:
             comparisons = (sql.compare(stock, ours, lane, pairs, seconds) for lane in chosen)
-            report.add(section, report.rows(title, "stock", comparisons))
+            report.add(section, report.rows(title, "stock / ours", comparisons))
 
     if wanted("Capacity"):
         report.add("capacity", scale.capacity(ours))
     if wanted("Growth"):
         report.add("growth", scale.growth(ours, pairs))
+    if wanted("Stores"):
+        measure_stores(report, stock, ours, pairs, seconds)
+    if wanted("Scrape"):
+        report.add("scrape", [monitoring.scrape_time(ours.cluster.installation)])
 
     resp_lanes = [lane for lane in resp.LANES if wanted(lane.title)]
     if resp_lanes and not shutil.which("micromamba"):
@@ -69,7 +83,9 @@ def measure(report: Report, stock: sql.Server, ours: sql.Server, only: str, pair
         report.software.append(resp.valkey_version())
         report.add(
             "resp",
-            report.rows("RESP, against Valkey", "Valkey", resp.compare(ours, resp_lanes, pairs, seconds)),
+            report.rows(
+                "RESP, against Valkey", "Valkey / ours", resp.compare(ours, resp_lanes, pairs, seconds)
+            ),
         )
 
 
@@ -81,7 +97,9 @@ def main() -> None:
         help="system, a major version from conda-forge, or the path of a pg_config",
     )
     parser.add_argument(
-        "--only", default="", help="a regular expression for the lanes' titles, Capacity or Growth"
+        "--only",
+        default="",
+        help="a regular expression for the lanes' titles, Capacity, Growth, Stores or Scrape",
     )
     parser.add_argument("--pairs", type=int, default=5, help="runs of each server in each lane")
     parser.add_argument("--seconds", type=int, default=1, help="the length of a run")

@@ -5,7 +5,8 @@ import statistics
 import sys
 from dataclasses import astuple, dataclass
 
-from benchmarks.results import table_row
+from benchmarks import page
+from benchmarks.results import table_head, table_row
 from devtools.guests import session
 from devtools.guests.model import Guest
 from devtools.traffic import Traffic
@@ -22,9 +23,12 @@ class Row:
     target: str = ""
 
     @classmethod
-    def comparing(cls, measure: str, ours: list[float], baseline: list[float], target: str) -> "Row":
+    def comparing(
+        cls, measure: str, ours: list[float], baseline: list[float], at_most: float | None = None
+    ) -> "Row":
         ratio = statistics.median(ours) / statistics.median(baseline)
-        return cls(measure, spread(ours), spread(baseline), f"{ratio:.2f}", target)
+        verdict = "" if at_most is None else f"{at_most}{' (missed)' if round(ratio, 2) > at_most else ''}"
+        return cls(measure, spread(ours), spread(baseline), f"**{ratio:.2f}**", verdict)
 
     @classmethod
     def failures_through_pgbouncer(cls, clients: list[Traffic]) -> "Row":
@@ -45,8 +49,10 @@ def progress(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def print_table(title: str, rows: list[Row]) -> None:
-    print(Row(title, "Rollout", "Baseline", "Ratio", "Target"), Row(*["---"] * 5), *rows, sep="\n")
+def publish(section: str, titles: tuple[str, str, str], rows: list[Row]) -> None:
+    table = "\n".join([table_head(*titles, "Ratio", "Target"), *map(str, rows)])
+    print(table)
+    page.replace(section, table)
 
 
 def move_beside(guests: list[Guest], module: str) -> None:

@@ -1,4 +1,4 @@
-"""What a rollout costs: the outage that a client sees, and the work of a run. Prints a Markdown table.
+"""What a rollout costs: the outage that a client sees, and the work of a run. Rewrites its tables.
 
 Everything is measured on one Debian 13 guest, over ssh and under systemd. The two sides of each ratio take
 turns, and each figure is the median of its rounds.
@@ -12,10 +12,10 @@ from typing import Any
 
 import psycopg
 
-from benchmarks.guests import Row, move_beside, print_table, progress
+from benchmarks.guests import Row, move_beside, progress, publish
 from devtools.guests.model import RUNTIME_DIR, SSH_CONFIG, Guest
 from devtools.machine import CHECKOUT, run
-from devtools.playbooks import Controller
+from devtools.playbooks import Controller, Outcome
 from devtools.traffic import Traffic, traffic
 
 GUEST = Guest("db", "debian13")
@@ -28,6 +28,8 @@ WITHOUT_PGBOUNCER = {"pg_local_cache_pgbouncer_port": None}
 SETTINGS = {"shared_buffers": "1GB", "checkpoint_timeout": "1h", "max_wal_size": "10GB"}
 BALLAST_PAGES = 100_000
 MANY_TABLES = 500
+ATTACHING, UNCHANGED = "A rollout that only attaches", "A rollout that changes nothing"
+TARGETS = {ATTACHING: 1.5, UNCHANGED: 1.5}
 
 
 def sql(*statements: str) -> Any:
@@ -96,49 +98,63 @@ def measure_outage(controller: Controller, rounds: int) -> list[Row]:
         plain.append(seen_by_client(DIRECT, plain_restart).longest_gap)
         direct.append(seen_by_client(DIRECT, lambda: roll_out(**WITHOUT_PGBOUNCER)).longest_gap)
         pooled.append(seen_by_client(POOLED, roll_out))
-    outage = f"Outage with {min(dirty_shares):.0%} of shared_buffers dirty, against `systemctl restart`"
+    outage = f"Outage with {min(dirty_shares):.0%} of shared_buffers dirty"
     return [
-        Row.comparing(outage, direct, plain, "at most 0.33"),
-        Row.comparing("The same through PgBouncer", [each.longest_gap for each in pooled], plain, ""),
+        Row.comparing(outage, direct, plain, 0.33),
+        Row.comparing("The same through PgBouncer", [each.longest_gap for each in pooled], plain),
         Row.failures_through_pgbouncer(pooled),
     ]
 
 
-def many_against_one(run_kind: str, seconds: dict[int, list[float]]) -> Row:
-    measure = f"{run_kind}: {MANY_TABLES} tables against one"
-    return Row.comparing(measure, seconds[MANY_TABLES], seconds[1], "at most 1.5")
-
-
-def measure_runs(controller: Controller, rounds: int) -> list[Row]:
-    tables = [f"public.table_{number}" for number in range(MANY_TABLES)]
+def time_playbooks(controller: Controller, count: int) -> tuple[dict[str, float], int]:
+    """Seconds for each run in the life of that many tables, and the tasks of the one that changes nothing."""
+    tables = [f"public.table_{number}" for number in range(count)]
     sql(*(f"CREATE TABLE {name} (id int PRIMARY KEY); INSERT INTO {name} VALUES (1)" for name in tables))
-    controller.run("rollout.yml")
-    attaching: dict[int, list[float]] = {1: [], MANY_TABLES: []}
-    unchanged: dict[int, list[float]] = {1: [], MANY_TABLES: []}
+    seconds = {}
+
+    def timed(title: str, playbook: str, *options: str) -> Outcome:
+        began = time.monotonic()
+        outcome = controller.run(playbook, *options, pg_local_cache_tables=tables)
+        seconds[title] = time.monotonic() - began
+        return outcome
+
+    timed("`advise.yml`", "advise.yml")
+    timed("`rollout.yml --check`", "rollout.yml", "--check")
+    timed("A first rollout, which compiles", "rollout.yml")
+    sql("SELECT count(local_cache.detach_table(relation)) FROM local_cache.mapping")
+    timed(ATTACHING, "rollout.yml")
+    unchanged = timed(UNCHANGED, "rollout.yml")
+    if sql("SELECT count(*) FROM local_cache.mapping") != count or unchanged.count("changed")[GUEST.name]:
+        raise SystemExit(f"The tables were not attached by the first run:\n{unchanged.output}")
+    for playbook in ("tables.yml", "health.yml", "monitoring.yml", "rollback.yml"):
+        timed(f"`{playbook}`", playbook)
+    sql(f"DROP TABLE {', '.join(tables)}")
+    return seconds, unchanged.count("ok")[GUEST.name] + unchanged.count("skipped")[GUEST.name]
+
+
+def measure_playbooks(controller: Controller, rounds: int) -> list[Row]:
+    controller.run("rollback.yml")
+    one: list[dict[str, float]] = []
+    many: list[dict[str, float]] = []
     tasks = 0
     for number in range(1, rounds + 1):
-        progress(f"Tables, round {number} of {rounds}")
-        for count in (1, MANY_TABLES):
-            sql("SELECT count(local_cache.detach_table(relation)) FROM local_cache.mapping")
-            for seconds in (attaching[count], unchanged[count]):
-                began = time.monotonic()
-                outcome = controller.run("rollout.yml", pg_local_cache_tables=tables[:count])
-                seconds.append(time.monotonic() - began)
-            attached = sql("SELECT count(*) FROM local_cache.mapping")
-            if attached != count or outcome.count("changed")[GUEST.name]:
-                raise SystemExit(f"The tables were not attached by the first run:\n{outcome.output}")
-            tasks = max(tasks, outcome.count("ok")[GUEST.name] + outcome.count("skipped")[GUEST.name])
-    return [
-        Row("Tasks in a run that changes nothing, skipped ones included", str(tasks), target="at most 20"),
-        many_against_one("A run that attaches", attaching),
-        many_against_one("A run that changes nothing", unchanged),
+        progress(f"Playbooks, round {number} of {rounds}")
+        for count, runs in ((1, one), (MANY_TABLES, many)):
+            seconds, tasks_now = time_playbooks(controller, count)
+            runs.append(seconds)
+            tasks = max(tasks, tasks_now)
+    rows = [
+        Row.comparing(title, [run[title] for run in many], [run[title] for run in one], TARGETS.get(title))
+        for title in one[0]
     ]
+    return [*rows, Row("Tasks in a rollout that changes nothing, skipped ones too", str(tasks), target="20")]
 
 
 def measure(rounds: int) -> None:
     progress("Preparing the server")
     controller = prepare()
-    print_table("Lifecycle", measure_outage(controller, rounds) + measure_runs(controller, rounds))
+    publish("outage", ("Measure", "Rollout", "`systemctl restart`"), measure_outage(controller, rounds))
+    publish("playbooks", ("Run", f"{MANY_TABLES} tables", "One table"), measure_playbooks(controller, rounds))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,16 @@
 """The time of a scrape through the real exporter, with a million rows cached in 500 tables."""
 
-import argparse
 import statistics
 import time
-from pathlib import Path
 
-from devtools import postgres, prometheus
+from devtools import prometheus
 from devtools.cluster import Cluster, running_cluster
-from devtools.machine import run, scratch_directory
+from devtools.postgres import Installation
 from plugins.module_utils import monitor_role
 from plugins.module_utils.server import Server
 
-TABLES, ROWS_EACH, KEYS_PER_READ = 500, 2000, 1000
+# A little over a million, since a full bucket may evict a row early.
+TABLES, ROWS_EACH, KEYS_PER_READ = 500, 2002, 1001
 SCRAPES = 200
 TARGET_MS = 50
 
@@ -31,42 +30,31 @@ def fill(cluster: Cluster) -> None:
                 connection.execute(f"SELECT 1 FROM {table} WHERE id = ANY(%s::int[])", [keys])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.monitoring", description=__doc__)
-    parser.add_argument("--postgres", default="system", help="system, a major version, or a pg_config")
-    parser.add_argument("--exporter", type=Path, help="a postgres_exporter other than the distribution's")
-    arguments = parser.parse_args()
-
-    with scratch_directory() as directory:
-        installation = postgres.find(arguments.postgres).private_copy(directory / "postgresql")
-        installation.install_extension()
-        with running_cluster(installation, {"shared_preload_libraries": "pg_local_cache"}) as cluster:
-            fill(cluster)
-            place = {"socket_dir": cluster.socket_dir, "port": cluster.port, "state_dir": directory}
-            for action in monitor_role.provide(Server({"database": "postgres", "user": "postgres", **place})):
-                action.carry_out()
-            times = []
-            with prometheus.exporter_of(cluster, "postgres", arguments.exporter) as exporter:
-                for _ in range(1 + SCRAPES):
-                    began = time.perf_counter()
-                    text = exporter.get()
-                    times.append((time.perf_counter() - began) * 1000)
-        print(run(installation.pg_config, "--version"), end="")
+def scrape_time(installation: Installation) -> str:
+    with running_cluster(installation, {"shared_preload_libraries": "pg_local_cache"}) as cluster:
+        fill(cluster)
+        place = {"socket_dir": cluster.socket_dir, "port": cluster.port, "state_dir": cluster.socket_dir}
+        for action in monitor_role.provide(Server({"database": "postgres", "user": "postgres", **place})):
+            action.carry_out()
+        times = []
+        with prometheus.exporter_of(cluster, "postgres") as exporter:
+            for _ in range(1 + SCRAPES):
+                began = time.perf_counter()
+                text = exporter.get()
+                times.append((time.perf_counter() - began) * 1000)
 
     samples = prometheus.samples(text)
     served = sum(
         value for series, value in samples.items() if series.startswith("pg_local_cache_table_served")
     )
-    if (samples["pg_local_cache_entries"], served) != (TABLES * ROWS_EACH, TABLES):
-        raise SystemExit(f"The scrape shows {samples['pg_local_cache_entries']} rows in {served} tables.")
+    cached = int(samples["pg_local_cache_entries"])
+    if cached < 1_000_000 or served != TABLES:
+        raise SystemExit(f"The scrape shows {cached} rows in {served} tables.")
     first, *later = times
-    print(next(series for series in samples if series.startswith("postgres_exporter_build_info")))
-    print(
-        f"{TABLES * ROWS_EACH:,} rows in {TABLES} tables, {len(samples):,} series, {SCRAPES} scrapes: "
-        f"median {statistics.median(later):.1f} ms, p99 {statistics.quantiles(later, n=100)[-1]:.1f} ms "
-        f"(target {TARGET_MS}). The first, which starts the exporter and connects: {first:.0f} ms."
+    return (
+        f"With {cached:,} rows cached from {TABLES} tables, the distribution's postgres_exporter "
+        f"serves {len(samples):,} series.\n"
+        f"Of {SCRAPES} scrapes the median takes **{statistics.median(later):.1f} ms** and p99 "
+        f"{statistics.quantiles(later, n=100)[-1]:.1f} ms, against a target of {TARGET_MS}.\n"
+        f"The first, which starts the exporter and connects, takes {first:.0f} ms."
     )
-
-
-if __name__ == "__main__":
-    main()

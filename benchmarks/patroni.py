@@ -1,4 +1,4 @@
-"""What a rollout costs the writers of a Patroni cluster, against one switchover. Prints a Markdown table.
+"""What a rollout costs the writers of a Patroni cluster, against one switchover. Rewrites its table.
 
 The cluster is one of the Patroni scenario's. Bare switchovers and rollouts that restart every member take
 turns. The write gap is the sum of all the waits for a commit, so a rollout cannot hide a second one.
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psycopg
 
-from benchmarks.guests import Row, move_beside, print_table, progress
+from benchmarks.guests import Row, move_beside, progress, publish
 from devtools import scenarios
 from devtools.machine import run
 from devtools.patroni import Patroni
@@ -71,11 +71,12 @@ def measure(members: list[str], rounds: int) -> None:
         clients = seen_by_clients(cluster, roll_out, restarts=len(members))
         direct.append(write_gap(clients[0]))
         pooled.append(clients[1])
-    print_table(
-        f"Patroni {cluster.get('/patroni')['patroni']['version']}",
+    publish(
+        "patroni",
+        (f"Patroni {cluster.get('/patroni')['patroni']['version']}", "Rollout", "One bare switchover"),
         [
-            Row.comparing("Write gap, against one bare switchover", direct, bare, "at most 1.2"),
-            Row.comparing("The same through PgBouncer", [write_gap(each) for each in pooled], bare, ""),
+            Row.comparing("Write gap", direct, bare, 1.2),
+            Row.comparing("The same through PgBouncer", [write_gap(each) for each in pooled], bare),
             Row.failures_through_pgbouncer(pooled),
         ],
     )
@@ -83,7 +84,7 @@ def measure(members: list[str], rounds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--patroni", type=int, choices=CLUSTERS, default=4, help="the major version")
     arguments = parser.parse_args()
     guests = [guest for guest in scenarios.guests_of("patroni") if CLUSTERS[arguments.patroni] in guest.name]

@@ -22,6 +22,7 @@ from plugins.module_utils.system import wait_until
 
 # valkey-benchmark puts a number of twelve digits there.
 NUMBER = "__rand_int__"
+KEYS_PER_COPY = 500
 ROW = json.dumps(
     {
         "owner_id": 7,
@@ -37,7 +38,7 @@ ROW = json.dumps(
 @dataclass(frozen=True)
 class Lane:
     title: str
-    command: Literal["GET", "MGET", "SET"]
+    command: Literal["GET", "MGET", "SET", "DEL"]
     depth: int
     commands_per_second_asked: int
     target: float | None = None
@@ -46,6 +47,8 @@ class Lane:
     # Keys are drawn from this many numbers.
     keys: int = 10_000
     clients: int = 1
+    # The cache is emptied before each run, which then draws few keys twice.
+    cold: bool = False
 
     @property
     def key(self) -> str:
@@ -55,7 +58,7 @@ class Lane:
     def words(self) -> list[str]:
         return [
             self.command,
-            *{"GET": [self.key], "MGET": [self.key] * 32, "SET": [self.key, ROW]}[self.command],
+            *{"MGET": [self.key] * 32, "SET": [self.key, ROW]}.get(self.command, [self.key]),
         ]
 
 
@@ -76,6 +79,9 @@ LANES = [
     Lane("RESP GET, 16 connections", "GET", 1, 100_000, clients=16),
     Lane("RESP GET, 200 connections", "GET", 1, 100_000, clients=200),
     Lane("RESP SET", "SET", 1, 25_000, table=tables.WRITTEN),
+    Lane("RESP GET, cold cache", "GET", 1, 30_000, table=tables.BULK, keys=tables.BULK.rows, cold=True),
+    # The last, since it leaves the table short. Four keys in five are still there when they are drawn.
+    Lane("RESP DEL", "DEL", 1, 25_000, table=tables.BULK, keys=tables.BULK.rows),
 ]
 
 
@@ -163,19 +169,21 @@ def copy_values(lane: Lane, ours: Endpoint, valkey: Endpoint) -> None:
     keys = [lane.key.replace(NUMBER, f"{number:012}") for number in range(lane.keys)]
     with ours.connect() as source, valkey.connect() as copy:
         copy.flushall()
-        for key in keys:
-            if isinstance(row := source.get(key), bytes):
-                copy.set(key, row)
+        for first in range(0, len(keys), KEYS_PER_COPY):
+            batch = keys[first : first + KEYS_PER_COPY]
+            if rows := {key: row for key, row in zip(batch, source.mget(batch), strict=True) if row}:
+                copy.mset(rows)
 
 
 def checked_hit_share(lane: Lane, commands: int, counted: dict[str, int]) -> float | None:
     """Refuse to report a lane that did not do what its title says."""
     hits, reads = counted["cache_hits"] + counted["negative_hits"], counted["database_reads"]
-    if lane.command == "SET":
+    if lane.command in ("SET", "DEL"):
         if counted["database_writes"] < commands:
             raise SystemExit(f"{lane.title}: {counted['database_writes']} writes for {commands} commands")
         return None
-    if hits < max(commands, 100 * reads):
+    as_expected = reads >= 0.9 * commands if lane.cold else hits >= max(commands, 100 * reads)
+    if not as_expected:
         raise SystemExit(f"{lane.title}: {hits} hits against {reads} reads of the table")
     return hits / (hits + reads)
 
@@ -191,9 +199,11 @@ def compare(ours: Server, lanes: list[Lane], pairs: int, seconds: int) -> Iterat
                 ours.execute(f"SELECT local_cache.attach_table('{lane.table.name}', writable => true)")
                 copy_values(lane, endpoint, valkey)
                 before = ours.stats()
-                samples = [
-                    (run_once(valkey, lane, seconds), run_once(endpoint, lane, seconds)) for _ in range(pairs)
-                ]
+                samples = []
+                for _ in range(pairs):
+                    if lane.cold:
+                        ours.execute(f"SELECT local_cache.invalidate('public.{lane.table.name}')")
+                    samples.append((run_once(valkey, lane, seconds), run_once(endpoint, lane, seconds)))
                 counted = {name: value - before[name] for name, value in ours.stats().items()}
             commands = pairs * seconds * lane.commands_per_second_asked
             yield Comparison(lane.title, samples, lane.target, checked_hit_share(lane, commands, counted))

@@ -58,6 +58,5 @@ def table_head(*titles: str) -> str:
     return table_row(*titles) + "\n" + table_row(*["---"] * len(titles))
 
 
-def comparison_head(baseline: str) -> str:
-    cpu = f"CPU µs, {baseline} / ours"
-    return table_head("Lane", "Ratio", "Target", cpu, "Per second", "p50 µs", "p99 µs", "Hits")
+def comparison_head(sides: str) -> str:
+    return table_head("Lane", "Ratio", "Target", f"CPU µs, {sides}", "Per second", "p50 µs", "p99 µs", "Hits")

@@ -1,17 +1,13 @@
-"""Measure key-value stores: reads with and without the cache, logged and unlogged writes, and the sweep."""
+"""Key-value stores: reads with and without the cache, logged and unlogged writes, and the sweep."""
 
-import argparse
-import shutil
 import time
 from dataclasses import replace
 
 from benchmarks import sql
 from benchmarks.cpu import share_one_processor
 from benchmarks.lanes import Lane
-from benchmarks.results import Comparison, comparison_head
+from benchmarks.results import Comparison
 from benchmarks.tables import Table
-from devtools import postgres
-from devtools.machine import run, scratch_directory
 from devtools.stores import declare_without_cron
 from plugins.module_utils import sweep
 
@@ -74,7 +70,7 @@ def compare_writes(server: sql.Server, lane: Lane, pairs: int, seconds: int) -> 
     return Comparison(lane.title, samples, None, None)
 
 
-def swept_per_second(server: sql.Server) -> float:
+def sweep_rate(server: sql.Server) -> str:
     server.use_settings(DURABLE)
     server.execute(insertion(LOGGED, "expired", BACKLOG, "now() - n * interval '1 ms'"), "CHECKPOINT")
     with server.cluster.connect(user=sweep.ROLE) as connection:
@@ -85,35 +81,4 @@ def swept_per_second(server: sql.Server) -> float:
         (deleted,) = connection.execute(
             "SELECT sum(expired_total) FROM local_cache_kv.sweep_status"
         ).fetchall()[0]
-    return int(deleted) / seconds
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.stores", description=__doc__)
-    parser.add_argument(
-        "--postgres",
-        default="18" if shutil.which("micromamba") else "system",
-        help="system, a major version from conda-forge, or the path of a pg_config",
-    )
-    parser.add_argument("--pairs", type=int, default=3, help="runs of each side in each lane")
-    parser.add_argument("--seconds", type=int, default=2, help="the length of a run")
-    arguments = parser.parse_args()
-
-    with scratch_directory() as directory:
-        installation = postgres.find(arguments.postgres).private_copy(directory / "postgresql")
-        installation.install_extension()
-        print(run(installation.pg_config, "--version"))
-        with sql.server_pair(installation) as (stock, ours):
-            create_stores(stock)
-            create_stores(ours)
-            print(comparison_head("stock"))
-            for lane in READS:
-                print(sql.compare(stock, ours, lane, arguments.pairs, arguments.seconds).row(), flush=True)
-            print("\n" + comparison_head("logged").replace("ours", "unlogged"))
-            for lane in WRITES:
-                print(compare_writes(ours, lane, arguments.pairs, arguments.seconds).row(), flush=True)
-            print(f"\nSweep of {BACKLOG:,} expired rows: {swept_per_second(ours):,.0f} a second")
-
-
-if __name__ == "__main__":
-    main()
+    return f"A sweep deletes {BACKLOG:,} expired rows at {round(int(deleted) / seconds, -3):,.0f} a second."
