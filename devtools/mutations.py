@@ -29,8 +29,8 @@ class Mutation:
 
 
 MUTATIONS = {
-    "version": Mutation("store.c", "(&bucket->version) == version &&", "(&bucket->version) + 1 &&"),
-    "epoch": Mutation("store.c", "shared->epoch != space->epoch", "false"),
+    "version": Mutation("store_write.c", "store_version_is(key->hash, version) &&", ""),
+    "epoch": Mutation("store_read.c", "shared->epoch != space->epoch", "false"),
     "filler-epoch": Mutation(
         "lookup.c",
         "image.xmin = finding->xmin;",

@@ -1,4 +1,4 @@
-"""The memory that rows would take in the cache. The figures are those of extension/src/store.c."""
+"""The memory that rows would take in the cache. The figures are those of extension/src/store_layout.[ch]."""
 
 from __future__ import annotations
 

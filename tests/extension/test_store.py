@@ -1,7 +1,8 @@
-"""Eviction within the budget, and damaged entries."""
+"""Eviction within the budget, growth of the index, and damaged entries."""
 
 import ctypes
 import os
+from contextlib import ExitStack
 
 import pytest
 
@@ -9,6 +10,7 @@ from devtools.machine import SERVER_ACCOUNT
 from tests.extension.harness import CAROL, ROW_1, WRITE_CAROL
 
 SMALLEST_BUDGET = {"pg_local_cache.memory_budget_mb": 16}
+DEFAULT_BUDGET = {"pg_local_cache.memory_budget_mb": 384}
 
 
 def create_rows(db, count, width):
@@ -86,6 +88,44 @@ def test_the_space_of_invalidated_rows_is_used_again(start_server):
         for _ in range(3):
             read_range(db, 1, 4000)
         assert read_range(db, 1, 4000).hits >= 3800
+
+
+def test_a_growing_index_loses_no_row_and_no_invalidation(start_server):
+    db = start_server(DEFAULT_BUDGET).session()
+    create_rows(db, 100_000, 10)
+    for last in (1000, 10_000, 100_000):
+        read_range(db, 1, last)
+        assert read_range(db, 1, last).hits == last
+        assert db.run("SELECT * FROM local_cache.verify('t')") == [(db.status().entries, 0)]
+    entries = db.status().entries
+    db.run("UPDATE t SET v = v WHERE id <= 1000")
+    assert db.status().entries == entries - 2 * 1000
+    assert read_range(db, 1, 100_000).misses == 1000
+
+
+def test_a_fill_that_waits_while_the_index_grows_cannot_publish_a_replaced_row(start_server):
+    """A new bucket has had no change, and neither has one that was just split. Each fill waits for TOAST."""
+    server = start_server(DEFAULT_BUDGET)
+    db, gate = server.session(), server.session()
+    db.run("""
+        CREATE TABLE t (id int PRIMARY KEY, v text, toasted text);
+        ALTER TABLE t ALTER toasted SET STORAGE EXTERNAL;
+        INSERT INTO t SELECT generate_series(-19, 0), 'old', repeat('x', 4000);
+        INSERT INTO t SELECT generate_series(1, 20000)""")
+    db.attach("t")
+    toast_index = db.value("""
+        SELECT indexrelid::regclass::text FROM pg_index JOIN pg_class c ON indrelid = reltoastrelid
+         WHERE c.oid = 't'::regclass""")
+    gate.run(f"BEGIN; REINDEX INDEX {toast_index}")
+    reads = [f"SELECT v FROM t WHERE id = {key}" for key in range(-19, 1)]
+    with ExitStack() as fills:
+        for read in reads:
+            fills.enter_context(server.session().waiting_in(read))
+        db.run("UPDATE t SET v = 'new' WHERE id <= 0")
+        # About as many rows as make each shard split once.
+        db.run("SELECT count(local_cache.get('t', id)) FROM generate_series(1, 20000) AS id")
+        gate.run("ROLLBACK")
+    assert [db.value(read) for read in reads] == ["new"] * len(reads)
 
 
 def flip_a_byte_of(marker, db):
