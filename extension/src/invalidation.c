@@ -43,6 +43,9 @@ static int dirty_key_count;
 /* Our pre-commit callback has run, but another extension's may still write. */
 static bool committing;
 
+/* It has made a row while the table was not served, and so has not noted that key. */
+static bool has_unnoted_rows;
+
 static object_access_hook_type previous_object_access_hook;
 
 static inline bool
@@ -149,12 +152,16 @@ settle_debts(void)
 	forget_debts();
 }
 
-/* A version that this transaction made has never been cached. */
+/*
+ * A version that this transaction made has never been cached. But a probe for an absence can miss a
+ * row whose update commits under it, and counts on the key having been noted at some time.
+ */
 static bool
-is_own_version(TupleTableSlot *row)
+needs_no_note(TupleTableSlot *old_row)
 {
-	return TTS_IS_BUFFERTUPLE(row) && TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(
-										  ExecFetchSlotHeapTuple(row, false, NULL)->t_data));
+	return !has_unnoted_rows && TTS_IS_BUFFERTUPLE(old_row) &&
+		   TransactionIdIsCurrentTransactionId(
+			   HeapTupleHeaderGetXmin(ExecFetchSlotHeapTuple(old_row, false, NULL)->t_data));
 }
 
 /* False if there is no row, or its key is too long to cache. */
@@ -189,7 +196,10 @@ invalidation_note_row(Relation relation, TupleTableSlot *old_row, TupleTableSlot
 
 	mapping_get(relation, &mapping);
 	if (mapping_epoch(&mapping) == NOT_SERVED)
+	{
+		has_unnoted_rows |= mapping.notes_new_keys;
 		return;
+	}
 	if (mapping.key.column_count == 0)
 	{
 		invalidation_note_table(relation);
@@ -198,7 +208,7 @@ invalidation_note_row(Relation relation, TupleTableSlot *old_row, TupleTableSlot
 
 	bool has_old_key = hash_key(&mapping.key, old_row, &old_hash);
 
-	if (has_old_key && !is_own_version(old_row))
+	if (has_old_key && !needs_no_note(old_row))
 		remember_key(dirty_table(mapping.key.relid), old_hash);
 	if (mapping.notes_new_keys && hash_key(&mapping.key, new_row, &new_hash) &&
 		!(has_old_key && new_hash == old_hash))
@@ -257,7 +267,7 @@ on_transaction_event(XactEvent event, void *unused)
 	if (event != XACT_EVENT_PRE_COMMIT && event != XACT_EVENT_PRE_PREPARE)
 	{
 		forget_debts();
-		committing = false;
+		committing = has_unnoted_rows = false;
 		return;
 	}
 
