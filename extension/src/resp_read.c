@@ -36,11 +36,13 @@ epoch_has_lasted(const WireTable *table)
 {
 	const StoreSpace *space = &table->json_space;
 
-	return space->epoch != NOT_SERVED &&
-		   table_state_epoch(space->table, table->mapping.key.relid) == space->epoch;
+	return table_state_epoch(space->table, table->mapping.key.relid) == space->epoch;
 }
 
-/* Encode keys up to the first that the store cannot answer, and return how many that is. */
+/*
+ * Encode keys up to the first that the store cannot answer, and return how many that is.
+ * Whether their epochs have lasted is for the caller to check.
+ */
 static int
 prepare_reads(const Slice *keys, int count)
 {
@@ -52,7 +54,7 @@ prepare_reads(const Slice *keys, int count)
 		Read *read = &reads[ready];
 
 		read->table = wire_key_encode(keys[ready], &read->key);
-		if (!read->table || !epoch_has_lasted(read->table))
+		if (!read->table || read->table->json_space.epoch == NOT_SERVED)
 			break;
 		hashes[ready] = read->key.hash;
 	}
@@ -116,7 +118,9 @@ read_gets_from_store(Output *output, const Slice *keys, int count)
 	bool is_negative;
 	Slice json;
 
-	for (; done < ready && output_has_room(output) && read_entry(&reads[done], &json, &is_negative);
+	/* Each epoch is read in its turn, or a GET could miss a commit that the one before it saw. */
+	for (; done < ready && output_has_room(output) && epoch_has_lasted(reads[done].table) &&
+		   read_entry(&reads[done], &json, &is_negative);
 		 done++)
 	{
 		write_row(output, json);
