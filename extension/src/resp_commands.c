@@ -166,13 +166,24 @@ client(Session *session, const Slice *arguments, int count)
 		output_error(&session->output, "ERR unknown subcommand of CLIENT");
 }
 
+/* It describes no command, in the shape that each subcommand has in Redis. */
 static void
 command(Session *session, const Slice *arguments, int count)
 {
 	if (count > 0 && is_word(arguments[0], "DOCS"))
 		output_map(&session->output, 0);
-	else
+	else if (count > 0 && is_word(arguments[0], "COUNT"))
+		output_integer(&session->output, 0);
+	else if (count == 0 || is_word(arguments[0], "LIST"))
 		output_array(&session->output, 0);
+	else if (is_word(arguments[0], "INFO"))
+	{
+		output_array(&session->output, count - 1);
+		for (int i = 1; i < count; i++)
+			output_null(&session->output);
+	}
+	else
+		output_error(&session->output, "ERR unknown subcommand of COMMAND");
 }
 
 static void
@@ -246,6 +257,9 @@ admit(Session *session)
 		output_error(output, "ERR unknown command '%.*s'", Min(name.length, 64), name.bytes);
 	else if (count > found->most_arguments && found->most_arguments == MAX_BATCH_KEYS)
 		output_error(output, "ERR %s takes at most %d keys", found->name, MAX_BATCH_KEYS);
+	else if (count > found->most_arguments && found->in_transaction == write_set)
+		output_error(output,
+					 "ERR SET takes no options; a row expires by its table's expiry column");
 	else if (count < found->fewest_arguments || count > found->most_arguments)
 		output_error(output, "ERR wrong number of arguments for '%s' command", found->name);
 	else
