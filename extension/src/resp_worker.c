@@ -30,6 +30,7 @@
 #include "settings.h"
 
 #define TICK_MS 100
+#define STATISTICS_MS 1000
 #define EVENTS_AT_ONCE 64
 #define LISTENER_EVENT (-1)
 #define MAILBOX_EVENT (-2)
@@ -64,6 +65,9 @@ connect_to_database(void)
 	BackgroundWorkerInitializeConnection(settings.database, settings.role, 0);
 	pin_setting("default_transaction_isolation", "read committed");
 	pin_setting("lock_timeout", psprintf("%d", settings.lock_timeout_ms));
+	/* It would end the worker, and with it every client's connection. */
+	if (GetConfigOption("transaction_timeout", true, false))
+		pin_setting("transaction_timeout", "0");
 
 	StartTransactionCommand();
 	require_acceptable_role(FATAL);
@@ -98,14 +102,27 @@ handle_signals(void)
 	}
 }
 
+/* True at most once in that many milliseconds, unless the clock is set back. */
+static bool
+is_due(TimestampTz *last, int interval_ms, TimestampTz now)
+{
+	if (now >= *last && !TimestampDifferenceExceeds(*last, now, interval_ms))
+		return false;
+	*last = now;
+	return true;
+}
+
 static void
 tick(TimestampTz now)
 {
+	static TimestampTz last_report;
+
 	if (!PostmasterIsAlive())
 		proc_exit(1);
 	clients_drop_overdue(now);
-	/* Autovacuum learns of the worker's writes from this. */
-	pgstat_report_stat(false);
+	/* Autovacuum learns of writes from this. Unforced, it waits for another transaction to end. */
+	if (is_due(&last_report, STATISTICS_MS, now))
+		pgstat_report_stat(true);
 	/* Unread, the announcements of catalog changes would pile up for everyone. */
 	wire_tables_refresh();
 }
@@ -158,8 +175,8 @@ run_event_loop(void)
 		for (int socket; has_mail && (socket = mailbox_receive(mailbox)) >= 0;)
 			clients_add(socket, now);
 
-		if (now < last_tick || TimestampDifferenceExceeds(last_tick, now, TICK_MS))
-			tick(last_tick = now);
+		if (is_due(&last_tick, TICK_MS, now))
+			tick(now);
 		has_queue = clients_serve_queue(now);
 	}
 }

@@ -3,6 +3,7 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
 #include "postmaster/bgworker.h"
 
 #include "key.h"
@@ -17,10 +18,11 @@ WorkerState *workers;
 WorkerState *this_worker;
 static pg_atomic_uint32 *peak_clients; /* written by the listener */
 
+/* pg_upgrade keeps clients out by closing PostgreSQL's own port, and knows nothing of ours. */
 static int
 worker_count(void)
 {
-	return settings.port ? settings.workers : 0;
+	return settings.port && !IsBinaryUpgrade ? settings.workers : 0;
 }
 
 static int

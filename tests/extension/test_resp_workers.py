@@ -1,14 +1,16 @@
 """The workers' start, death and shutdown."""
 
+import json
 import os
 import signal
 from collections import Counter
 from pathlib import Path
 
 import pytest
+import redis
 
 from tests.extension.harness import WRITE_CAROL, standby_of, wait_until
-from tests.extension.resp import ALICE, CAROL, ROLE, WORKERS, Endpoint, key
+from tests.extension.resp import ALICE, CAROL, ROLE, TOKEN, WORKERS, Endpoint, attach_writable, key
 
 
 def test_resp_is_off_unless_asked_for(db, server):
@@ -22,6 +24,14 @@ def test_the_worker_runs_as_its_role_and_listens_on_loopback_alone(endpoint, db)
     listening = [local for _, local, _, state, *_ in sockets if state == "0A"]
     port = f":{endpoint.port:04X}"
     assert [local for local in listening if local.endswith(port)] == [f"0100007F{port}"]
+
+
+def test_ipv6(start_endpoint):
+    endpoint = start_endpoint(bind_address="::1")
+    endpoint.writable_t()
+    with redis.Redis("::1", endpoint.port, password=TOKEN) as client:
+        assert json.loads(client.get(key(1))) == ALICE
+    assert not endpoint.is_listening()
 
 
 def test_connections_spread_evenly_and_terminated_workers_come_back(start_endpoint):
@@ -72,6 +82,39 @@ def test_workers_and_their_clients_do_not_hold_up_shutdown(start_endpoint, mode)
     assert idle.is_closed_without_reply()
     assert blocked.is_closed_without_reply()
     assert not endpoint.is_listening()
+
+
+def test_a_server_that_pg_upgrade_starts_has_no_workers(start_endpoint):
+    """Clients would come back to the port, and write to a cluster that is being copied."""
+    endpoint = start_endpoint(role="postgres", allow_superuser="on")
+    endpoint.server.stop()
+    endpoint.server.cluster.pg_ctl("start", "--options=-b")
+    assert endpoint.server.metrics()["workers_configured"] == 0
+    assert not endpoint.is_listening()
+
+
+def test_autovacuum_learns_of_the_last_writes_of_a_worker_that_falls_idle(endpoint, client):
+    db = endpoint.server.session()
+    db.run("CREATE TABLE t (id int PRIMARY KEY)")
+    attach_writable(db)
+    inserted = "SELECT pg_stat_get_tuples_inserted('t'::regclass)"
+    # The second comes too soon after a report to start one of its own.
+    assert client.set(key(1)) == "OK"
+    wait_until(lambda: db.value(inserted) == 1)
+    assert client.set(key(2)) == "OK"
+    wait_until(lambda: db.value(inserted) == 2)
+
+
+@pytest.mark.since(17)
+def test_the_servers_transaction_timeout_does_not_end_a_worker(start_endpoint):
+    endpoint = start_endpoint()
+    db = endpoint.writable_t()
+    db.run(f"""
+        ALTER TABLE t ADD CHECK (pg_sleep(1.1) IS NOT NULL OR v <> '') NOT VALID;
+        ALTER ROLE {ROLE} SET transaction_timeout = '1s'""")
+    endpoint.server.restart()
+    endpoint.wait_for_workers()
+    assert endpoint.connect().set(key(1), v="carol") == "OK"
 
 
 def test_a_standby_serves_nothing_until_it_is_promoted(start_endpoint):
