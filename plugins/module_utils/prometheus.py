@@ -15,12 +15,11 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from . import resp_port
 from .actions import Action, Files, delete, outdated, write_public
 from .errors import Failure, listing
 from .exporter_endpoint import JOBS, Listener
-from .service_package import ServicePackage
-from .system import Account, Platform, processes, run, wait_until
+from .prometheus_package import CONFIG, PackagedPrometheus
+from .system import processes, run
 
 DIRECTORY = "pg_local_cache"
 # Patterns, since Prometheus accepts one that matches nothing: its configuration stays valid without us.
@@ -33,17 +32,6 @@ scrape_configs:
       - files: [{TARGETS_PATTERN}]
         refresh_interval: 30s
 """
-PACKAGED_CONFIG = Path("/etc/prometheus/prometheus.yml")
-PACKAGED_DATA = Path("/var/lib/prometheus/metrics2")
-PACKAGED_LISTENER = Listener("127.0.0.1", 9090)
-_HEADING = (
-    "# Written once, by pg_local_cache's monitoring.yml. If you change it, a rollback keeps Prometheus.\n"
-)
-_INTERVALS = "global:\n  scrape_interval: 15s\n  evaluation_interval: 15s\n"
-PACKAGED_FILES = {
-    PACKAGED_CONFIG: _HEADING + _INTERVALS + CONFIGURATION_LINES,
-    Path("/etc/default/prometheus"): f'{_HEADING}ARGS="--web.listen-address={PACKAGED_LISTENER}"\n',
-}
 GRAFANA = Path("/etc/grafana")
 DASHBOARD = GRAFANA / DIRECTORY / "dashboard.json"
 PROVISIONING = GRAFANA / "provisioning/dashboards/pg_local_cache.yml"
@@ -89,8 +77,8 @@ class Prometheus:
         return self.directory / ".reload"
 
     @property
-    def _package(self) -> ServicePackage:
-        return ServicePackage("prometheus", self.state_dir)
+    def _package(self) -> PackagedPrometheus:
+        return PackagedPrometheus(self.config, CONFIGURATION_LINES, self.state_dir)
 
     def targets(self, instance: str) -> Path:
         return self.directory / f"{quote(instance, safe='')}.json"
@@ -102,7 +90,7 @@ class Prometheus:
             with suppress(OSError):
                 if (process / "comm").read_text() == "prometheus\n":
                     named = re.search(rb"\0--config\.file[=\0]([^\0]+)", (process / "cmdline").read_bytes())
-                    path = os.fsdecode(named[1]) if named else str(PACKAGED_CONFIG)
+                    path = os.fsdecode(named[1]) if named else str(CONFIG)
                     if self.config.samefile(f"{process}/{'root' if path.startswith('/') else 'cwd'}/{path}"):
                         found.append(int(process.name))
         return found
@@ -143,35 +131,6 @@ class Prometheus:
                 f"and run again:\n{CONFIGURATION_LINES}"
             )
 
-    def _require_no_other(self) -> None:
-        """Its data would be shared with ours, and deleted with it."""
-        remedy = "Name that Prometheus's file in pg_local_cache_prometheus_config."
-        if shutil.which("prometheus") or PACKAGED_DATA.exists():
-            raise Failure(f"This host has a Prometheus, or data in {PACKAGED_DATA}, already. {remedy}")
-        if obstacle := resp_port.obstacle(PACKAGED_LISTENER.host, PACKAGED_LISTENER.port, Account(0, 0)):
-            raise Failure(f"A new Prometheus cannot listen on {PACKAGED_LISTENER}: {obstacle}. {remedy}")
-
-    def _install_package(self) -> list[Action]:
-        if self.config != PACKAGED_CONFIG or not Platform.of_this_host().has_apt:
-            raise Failure(
-                f"Installing Prometheus takes apt, and the path {PACKAGED_CONFIG}. Install it yourself."
-            )
-        if not self._package.is_unfinished:
-            self._require_no_other()
-
-        def is_ready() -> bool:
-            with suppress(Failure):
-                return bool(PACKAGED_LISTENER.get("/-/ready"))
-            return False
-
-        def start() -> None:
-            write_public(PACKAGED_FILES)
-            run(["systemctl", "enable", "--now", self._package.unit])
-            if not wait_until(is_ready, 120, interval=0.2):
-                raise Failure("The new Prometheus has not become ready. See journalctl --unit=prometheus.")
-
-        return [Action(f"install Prometheus on {PACKAGED_LISTENER}", partial(self._package.install, start))]
-
     def _write(self, files: Files) -> None:
         write_public({self._reload_is_due: "", **files})
         self._reload()
@@ -179,9 +138,9 @@ class Prometheus:
 
     def provide(self, instance: str, targets: str, rules: str, install: bool) -> list[Action]:
         changed = outdated({self.rules: rules, self.targets(instance): targets})
-        if install and (self._package.is_unfinished or not self.config.exists()):
+        if install and self._package.is_missing:
             validation = Action("check the rules with promtool", partial(self._validate, rules))
-            actions = [*self._install_package(), validation]
+            actions = [self._package.install(), validation]
         else:
             actions = []
             self._require_mention()
@@ -199,12 +158,6 @@ class Prometheus:
         delete(self.rules, self._reload_is_due)
         self._reload()
 
-    def _remove_package(self) -> None:
-        # The package knows nothing of the link that enabled its unit. A killed run may have left no unit.
-        with suppress(Failure):
-            run(["systemctl", "disable", "--now", self._package.unit])
-        self._package.remove()
-
     def remove(self, instance: str, uninstall: bool) -> list[Action]:
         targets = self.targets(instance)
         actions = [Action(f"delete {targets}", partial(delete, targets))] if targets.exists() else []
@@ -218,15 +171,7 @@ class Prometheus:
         if DASHBOARD.exists() or PROVISIONING.exists():
             deletion = partial(delete, PROVISIONING, DASHBOARD, then_if_empty=[DASHBOARD.parent])
             actions.append(Action("delete the Grafana dashboard", deletion))
-        if uninstall and self._package.is_ours and self.config == PACKAGED_CONFIG:
-            edited = [path for path in outdated(PACKAGED_FILES) if path.exists()]
-            if edited and not self._package.is_unfinished:
-                actions.append(
-                    Action(f"keep Prometheus, since {listing(edited)} changed", self._package.forget)
-                )
-            else:
-                actions.append(Action("remove Prometheus and its data", self._remove_package))
-        return actions
+        return actions + (self._package.remove() if uninstall else [])
 
 
 def provide_dashboard(dashboard: str, provisioning: str) -> list[Action]:

@@ -27,6 +27,10 @@ def _known_to_dpkg() -> set[str]:
     return {name for name, status in map(str.split, rows) if status != "not-installed"}
 
 
+def _going_with(names: set[str]) -> set[str]:
+    return set(re.findall(r"(?m)^(?:Purg|Remv) ([^ :\n]+)", _apt("--simulate", "purge", *names)))
+
+
 @dataclass(frozen=True)
 class ServicePackage:
     """The package, its program and its unit all have this name."""
@@ -87,14 +91,9 @@ class ServicePackage:
     def remove(self) -> None:
         """What came with it goes too, unless other software has come to need it."""
         added = set(json.loads(self._record.read_text())) & _known_to_dpkg()
-        for names in (added, added & {self.name}):
-            if (
-                names
-                and set(re.findall(r"(?m)^(?:Purg|Remv) ([^ :\n]+)", _apt("--simulate", "purge", *names)))
-                <= names
-            ):
-                _apt("purge", *names)
-                break
+        choices = (names for names in (added, added & {self.name}) if names and _going_with(names) <= names)
+        if names := next(choices, None):
+            _apt("purge", *names)
         self.forget()
 
     def forget(self) -> None:

@@ -49,7 +49,7 @@ options:
     type: bool
     default: false
   uninstall:
-    description: Whether a Prometheus that this module installed goes, with its data, once it has no targets.
+    description: Whether a Prometheus that this module installed goes once it has no targets. Its data stays.
     type: bool
     default: false
   rules:

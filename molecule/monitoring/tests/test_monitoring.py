@@ -10,6 +10,8 @@ import testinfra
 
 from devtools import dashboard
 from devtools.guests.model import SSH_CONFIG
+from devtools.waiting import eventually
+from plugins.module_utils import sweep
 from plugins.module_utils.exporter_endpoint import Listener
 from plugins.module_utils.system import wait_until
 
@@ -101,7 +103,7 @@ def untouched(primary, watcher):
         f"apt-get update && apt-get install -y --no-install-recommends python3-psycopg {THEIR_EXPORTER}"
     )
     watcher.host.check_output("mkdir -p /etc/grafana/provisioning/dashboards")
-    assert wait_until(lambda: "*:9100" in listeners(primary.host), 60, interval=0.2)
+    eventually(lambda: "*:9100" in listeners(primary.host))
     return {
         "database": traces(primary.host),
         "watcher": traces(watcher.host),
@@ -153,7 +155,7 @@ def test_only_the_declared_listeners_are_new(declared, untouched, primary, watch
 def test_the_exporter_can_open_no_network_connection(declared, primary):
     own_server = f"postgres://postgres@{declared['pg_local_cache_exporter_address']}:5432/app?sslmode=disable"
     assert "\npg_up 0" in Listener("database", 19187).get(f"/probe?target={own_server}")
-    assert wait_until(lambda: "address family not supported" in exporters_log(primary), 60, interval=0.2)
+    eventually(lambda: "address family not supported" in exporters_log(primary))
 
 
 def test_traffic_arrives_as_metrics(primary, watcher):
@@ -211,6 +213,16 @@ def test_a_sweep_that_is_behind_raises_an_alert_on_the_primary_alone(primary, wa
     watcher.awaits_alerts()
 
 
+def test_a_current_pg_cron_runs_the_sweep_at_full_length(primary):
+    """tests/playbooks/stores may have only 1.4, whose sweeps are cut short."""
+    assert primary.value("SELECT extversion FROM pg_extension WHERE extname = 'pg_cron'") >= "1.5"
+    runs = (
+        "SELECT DISTINCT command FROM cron.job_run_details WHERE status = 'succeeded' AND command ~ '^CALL'"
+    )
+    eventually(lambda: primary.rows(runs))
+    assert primary.rows(runs) == [(sweep.COMMAND,)]
+
+
 def test_a_promoted_standby_reports_as_a_primary(standby, watcher):
     assert standby.value("SELECT pg_promote()")
     watcher.awaits("pg_local_cache_ready", {"primary": 1, "standby": 1})
@@ -236,11 +248,15 @@ def test_a_prometheus_that_is_no_longer_declared_loses_the_targets_and_keeps_its
     watcher.awaits("max_over_time(pg_local_cache_in_recovery[1h])", {"primary": 0, "standby": 1})
 
 
-def test_a_rollback_that_knows_no_monitoring_variable_removes_it_all(
+def test_a_rollback_that_knows_no_monitoring_variable_removes_all_but_the_history(
     controller, untouched, servers, primary, watcher
 ):
     watcher.edit_configuration("s/ 1s/ 15s/")
+    written = watcher.host.file("/var/lib/prometheus/metrics2/wal/00000000").size
     controller.run("rollback.yml")
+    history = watcher.host.check_output("echo /var/lib/prometheus/*")
+    assert watcher.host.file(f"{history}/wal/00000000").size >= written > 0
+    watcher.host.check_output(f"rm -r {history} && rmdir /var/lib/prometheus")
     assert traces(watcher.host) == untouched["watcher"]
     assert traces(primary.host) == untouched["database"]
     for server in servers:
