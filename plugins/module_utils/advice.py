@@ -13,10 +13,11 @@ from .settings import SETTINGS, Setup
 from .table_list import TableList, TableName
 from .workload import Use, Workload
 
-# Microseconds of server CPU, near the prepared lanes of docs/benchmarks.md, which gain the least.
-SAVED_BY_STATEMENT = 3.25 - 1.96
-SAVED_BY_FURTHER_KEY = (37.51 - 15.09 - SAVED_BY_STATEMENT) / 31
-TAX_ON_WRITE = 5.61 - 5.20
+# Microseconds of server CPU, stock and ours, from docs/benchmarks.md. Prepared statements gain the least.
+POINT_READ, BATCH_OF_32, UPDATE = (3.89, 2.27), (53.20, 18.77), (6.85, 7.62)
+SAVED_BY_STATEMENT = POINT_READ[0] - POINT_READ[1]
+SAVED_BY_FURTHER_KEY = (BATCH_OF_32[0] - BATCH_OF_32[1] - SAVED_BY_STATEMENT) / 31
+TAX_ON_WRITE = UPDATE[1] - UPDATE[0]
 # The saving must exceed the tax by this factor, since both are estimates.
 MARGIN = 2
 FEWEST_LOOKUPS = 1000

@@ -56,12 +56,22 @@ def test_thousands_of_idle_tables_make_a_short_text():
     assert "and 2967 more: too few lookups by key" in " ".join(text)
 
 
-def test_the_costs_are_near_the_published_ones():
-    def saving(lane):
-        page = (CHECKOUT / "docs/benchmarks.md").read_text()
-        stock, ours = re.search(rf"\| {lane} \|.*? ([\d.]+) / ([\d.]+) ", page).groups()
-        return pytest.approx(float(stock) - float(ours), rel=0.5)
-
-    assert saving("Point read, prepared, pipelined") == advice.SAVED_BY_STATEMENT
-    assert saving("IN of 32, prepared") == advice.SAVED_BY_STATEMENT + 31 * advice.SAVED_BY_FURTHER_KEY
-    assert saving("UPDATE by key, pipelined") == -advice.TAX_ON_WRITE
+@pytest.mark.parametrize(
+    ("lane", "stock", "saved", "spread"),
+    [
+        ("Point read, prepared, pipelined", advice.POINT_READ[0], advice.SAVED_BY_STATEMENT, 0.25),
+        (
+            "IN of 32, prepared",
+            advice.BATCH_OF_32[0],
+            advice.SAVED_BY_STATEMENT + 31 * advice.SAVED_BY_FURTHER_KEY,
+            0.25,
+        ),
+        ("UPDATE by key, pipelined", advice.UPDATE[0], -advice.TAX_ON_WRITE, 0.065),
+    ],
+)
+def test_the_costs_are_near_the_published_ones(lane, stock, saved, spread):
+    """Times differ by up to 1.6 between runs. Ratios are of paired runs, and differ far less."""
+    page = (CHECKOUT / "docs/benchmarks.md").read_text()
+    ratio, published = map(float, re.search(rf"\| {lane} \| \*\*(.+?)\*\*.*? ([\d.]+) / ", page).groups())
+    assert 1 / 1.8 < stock / published < 1.8
+    assert stock / (stock - saved) == pytest.approx(ratio, rel=spread)
