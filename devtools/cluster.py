@@ -68,6 +68,12 @@ class Cluster:
         defaults: dict[str, Any] = {"user": SUPERUSER, "autocommit": True}
         return psycopg.connect(host=str(self.socket_dir), port=self.port, dbname=dbname, **defaults | options)
 
+    def sql(self, statement: str, dbname: str = "postgres", **options: Any) -> Any:
+        """In a session of its own. Returns the first value of the result, if there is one."""
+        with self.connect(dbname, **options) as connection:
+            cursor = connection.execute(statement)
+            return (cursor.fetchone() or [None])[0] if cursor.description else None
+
 
 @contextmanager
 def empty_cluster(installation: Installation) -> Iterator[Cluster]:

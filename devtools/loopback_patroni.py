@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,32 +12,25 @@ from typing import Any
 
 from devtools.cluster import SUPERUSER, Cluster, empty_cluster
 from devtools.machine import (
-    CACHE,
     IS_ROOT,
     SERVER_ACCOUNT,
     free_port,
-    run,
     scratch_directory,
     service_program,
 )
 from devtools.postgres import Installation
+from devtools.pythons import virtual_environment
 from plugins.module_utils.errors import Failure
 from plugins.module_utils.patroni_api import Api
-from plugins.module_utils.system import locked_directory, wait_until
+from plugins.module_utils.system import wait_until
 
 RELEASES = {"3": "3.0.2", "4": "4.1.6"}
 LOGIN = {"username": "patroni", "password": "secret-of-the-api"}
 
 
 def programs(major: str) -> Path:
-    """Fetched on first use."""
-    prefix = CACHE / f"patroni-{RELEASES[major]}"
-    prefix.mkdir(parents=True, exist_ok=True)
-    with locked_directory(prefix, 600, "Another test is still fetching Patroni."):
-        if not (prefix / "bin/patroni").exists():
-            run(Path(sys.executable).resolve(), "-m", "venv", prefix)
-            run(prefix / "bin/pip", "install", f"patroni[etcd3]=={RELEASES[major]}", "psycopg2-binary")
-    return prefix / "bin"
+    release = RELEASES[major]
+    return virtual_environment(f"patroni-{release}", f"patroni[etcd3]=={release}", "psycopg2-binary")
 
 
 @contextmanager

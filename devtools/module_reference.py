@@ -29,6 +29,11 @@ def prose(description: str | list[str]) -> str:
     return re.sub(r"\b(?:[COVM]|RV)\((.*?)\)", r"`\1`", " ".join(text.split()))
 
 
+def choices(option: Mapping[str, Any]) -> str:
+    listed = ", ".join(f"`{choice}`" for choice in option.get("choices", []))
+    return f" One of {listed}." if listed else ""
+
+
 def table(columns: tuple[str, ...], rows: list[list[str]]) -> str:
     lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in [columns, *rows]]
     return "\n".join([lines[0], "|---" * len(columns) + "|", *lines[1:], ""]) if rows else ""
@@ -36,9 +41,7 @@ def table(columns: tuple[str, ...], rows: list[list[str]]) -> str:
 
 def option_rows(options: Entries, parent: str = "") -> Iterator[list[str]]:
     for name, option in options.items():
-        text, default = prose(option["description"]), option.get("default")
-        if "choices" in option:
-            text += f" One of {', '.join(f'`{choice}`' for choice in option['choices'])}."
+        text, default = prose(option["description"]) + choices(option), option.get("default")
         shown = "" if default is None else f"`{default if isinstance(default, str) else json.dumps(default)}`"
         yield [f"`{parent}{name}`", option["type"], "required" if option.get("required") else shown, text]
         yield from option_rows(option.get("suboptions", {}), f"{parent}{name}.")

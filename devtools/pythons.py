@@ -1,4 +1,4 @@
-"""Other versions of Python and of ansible-core than those of our own environment, fetched on first use."""
+"""Python environments other than our own, fetched on first use."""
 
 import shutil
 import sys
@@ -18,7 +18,7 @@ def _programs(name: str, create: Callable[[Path], object], *requirements: str) -
         if not (home / "complete").exists():
             shutil.rmtree(prefix, ignore_errors=True)
             create(prefix)
-            run(prefix / "bin/python", "-m", "pip", "install", "--no-compile", *requirements)
+            run(prefix / "bin/python", "-m", "pip", "install", *requirements)
             (home / "complete").touch()
     return prefix / "bin"
 
@@ -30,14 +30,17 @@ def python(version: str) -> Path:
         run("micromamba", "create", "--yes", "-p", prefix, "-c", "conda-forge", f"python={version}", "pip")
 
     psycopg = "psycopg[binary]" + ("==3.1.*" if version == OLDEST_HOST_PYTHON else "")
-    return _programs(f"python-{version}", create, psycopg) / "python"
+    return _programs(f"python-{version}", create, "--no-compile", psycopg) / "python"
+
+
+def virtual_environment(name: str, *requirements: str, base: Path | None = None) -> Path:
+    """Its programs. By default it has the Python under our own environment."""
+    interpreter = base or Path(sys.executable).resolve()
+    return _programs(name, lambda prefix: run(interpreter, "-m", "venv", prefix), *requirements)
 
 
 def ansible_core(version: str, python_version: str | None = None) -> Path:
     """The programs of the last release in a series, such as 2.16, with no collection beside them."""
-    base = python(python_version) if python_version else Path(sys.executable).resolve()
-    return _programs(
-        "-".join(filter(None, ["ansible-core", version, python_version])),
-        lambda prefix: run(base, "-m", "venv", prefix),
-        f"ansible-core=={version}.*",
-    )
+    name = "-".join(filter(None, ["ansible-core", version, python_version]))
+    base = python(python_version) if python_version else None
+    return virtual_environment(name, "--no-compile", f"ansible-core=={version}.*", base=base)

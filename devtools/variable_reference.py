@@ -1,10 +1,10 @@
 """Writes docs/variables.md from the roles' argument specs."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from devtools.machine import CHECKOUT
+from devtools.module_reference import choices, prose
 from plugins.module_utils.settings import SETTINGS
 from plugins.plugin_utils.inventory import OPTIONS, PREFIX, SETTING_OF, SPECS
 
@@ -40,14 +40,13 @@ the server's configuration, and takes the default shown.
 
 
 def row(variable: str, option: Mapping[str, Any]) -> str:
-    text, default = re.sub(r"C\((.*?)\)", r"`\1`", option["description"]), option.get("default")
+    text, default = prose(option["description"]), option.get("default")
     setting = SETTINGS.get(SETTING_OF.get(variable, ""))
     if setting and default is None and not option.get("required"):
         default = {"on": True, "off": False}.get(setting.default, setting.default)
         text += " From {:,} to {:,}.".format(*setting.bounds) if setting.bounds else ""
         text += " Needs no restart." if setting.reloadable else " A change restarts the server."
-    if "choices" in option:
-        text += f" One of {', '.join(f'`{choice}`' for choice in option['choices'])}."
+    text += choices(option)
     shown = "" if default is None else f"`{str(default).lower() if isinstance(default, bool) else default}`"
     return f"| `{variable}` | {option['type']} | {shown} | {text} |\n"
 

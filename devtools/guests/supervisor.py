@@ -13,7 +13,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from pathlib import Path
 from devtools.guests import container, images, network, vm
 from devtools.guests.model import ACCOUNT, RUNTIME_DIR, SSH_CONFIG, Guest, Request
 from devtools.machine import CommandError, run
+from plugins.module_utils.system import wait_until
 
 BOOT_SECONDS = 300
 STOP_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
@@ -44,15 +44,16 @@ class Running:
     process: subprocess.Popen[bytes]
     console: Path
 
-    def wait_until_booted(self) -> None:
+    def _is_up(self) -> bool:
         booted = "systemctl is-system-running | grep -xE 'running|degraded'"
-        deadline = time.monotonic() + BOOT_SECONDS
-        while self.process.poll() is None and time.monotonic() < deadline:
-            with suppress(CommandError):
-                run("ssh", "-F", SSH_CONFIG, "-o", "ConnectTimeout=10", self.name, booted)
-                return
-            time.sleep(0.2)
-        raise SystemExit(f"{self.name} did not boot:\n{self.console.read_text(errors='replace')[-4000:]}")
+        with suppress(CommandError):
+            return bool(run("ssh", "-F", SSH_CONFIG, "-o", "ConnectTimeout=10", self.name, booted))
+        return False
+
+    def wait_until_booted(self) -> None:
+        is_settled = wait_until(lambda: self.process.poll() is not None or self._is_up(), BOOT_SECONDS, 0.2)
+        if not is_settled or self.process.poll() is not None:
+            raise SystemExit(f"{self.name} did not boot:\n{self.console.read_text(errors='replace')[-4000:]}")
 
 
 def stop_with_the_caller(request_file: Path) -> None:

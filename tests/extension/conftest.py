@@ -4,8 +4,8 @@ from contextlib import ExitStack, contextmanager
 import hypothesis
 import pytest
 
-from devtools.cluster import empty_cluster
-from devtools.machine import run, scratch_directory
+from devtools.cluster import empty_cluster, running_copy
+from devtools.machine import scratch_directory
 
 pytest.register_assert_rewrite("tests.extension.harness", "tests.extension.protocols", "tests.extension.resp")
 
@@ -57,21 +57,18 @@ def installation(stock_installation, pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def fresh_data_dir(installation):
+def fresh_cluster(installation):
     """Copying a data directory is several times quicker than initdb."""
     with empty_cluster(installation) as cluster:
         cluster.initdb()
-        yield cluster.data_dir
+        yield cluster
 
 
 @pytest.fixture(scope="session")
-def running_server(installation, fresh_data_dir):
+def running_server(fresh_cluster):
     @contextmanager
     def start(settings=None, *, create_extension=True):
-        with empty_cluster(installation) as cluster:
-            run("cp", "--archive", fresh_data_dir, cluster.data_dir)
-            cluster.configure(SETTINGS | (settings or {}))
-            cluster.start()
+        with running_copy(fresh_cluster, SETTINGS | (settings or {})) as cluster:
             server = Server(cluster)
             try:
                 if create_extension:

@@ -7,18 +7,13 @@ from types import SimpleNamespace
 import psycopg
 from psycopg import pq
 
-from devtools.cluster import SUPERUSER, empty_cluster
-from plugins.module_utils import system
+from devtools.cluster import SUPERUSER, running_copy
+from devtools.waiting import eventually as wait_until
 
 ROW_1 = "SELECT v FROM t WHERE id = 1"
 ALICE = [("alice",)]
 CAROL = [("carol",)]
 WRITE_CAROL = "UPDATE t SET v = 'carol' WHERE id = 1"
-
-
-def wait_until(condition):
-    """Poll for something that another process is bound to do. The deadline only ends a hang."""
-    assert system.wait_until(condition, 120), "gave up waiting"
 
 
 class Session:
@@ -165,10 +160,7 @@ class Server:
 
 @contextmanager
 def standby_of(primary):
-    with empty_cluster(primary.cluster.installation) as cluster:
-        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
-        primary.cluster.run("pg_basebackup", "--pgdata", cluster.data_dir, *options)
-        cluster.start()
+    with running_copy(primary.cluster, {}) as cluster:
         wait_until(lambda: primary.stock.run("SELECT FROM pg_stat_replication WHERE replay_lsn IS NOT NULL"))
         standby = Server(cluster)
         yield standby

@@ -2,8 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from devtools.cluster import empty_cluster, running_cluster
-from devtools.machine import run, scratch_directory
+from devtools.cluster import running_cluster, running_copy
+from devtools.machine import scratch_directory
 from tests.monitoring.harness import DATABASE, Monitored
 
 
@@ -36,13 +36,8 @@ def new_server(template):
     with ExitStack() as stack:
 
         def make(primary=None):
-            cluster = stack.enter_context(empty_cluster(template.installation))
-            if primary:
-                primary.cluster.run("pg_basebackup", "-D", cluster.data_dir, "-R", "-N", "--checkpoint=fast")
-            else:
-                run("cp", "--archive", template.data_dir, cluster.data_dir)
-            cluster.start()
-            return Monitored(cluster)
+            source = primary.cluster if primary else template
+            return Monitored(stack.enter_context(running_copy(source, {})))
 
         yield make
 

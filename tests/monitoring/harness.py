@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 from devtools import prometheus
 from devtools.cluster import Cluster
+from devtools.stores import server_option
 from plugins.module_utils import monitor_role
 from plugins.module_utils.actions import perform
 from plugins.module_utils.server import Server
@@ -16,14 +17,12 @@ class Monitored:
     cluster: Cluster
 
     def sql(self, statement, database=DATABASE, user="postgres"):
-        """The first value of the result, if there is one."""
-        with self.cluster.connect(database, user=user) as connection:
-            cursor = connection.execute(statement)
-            return (cursor.fetchone() or [None])[0] if cursor.description else None
+        return self.cluster.sql(statement, database, user=user)
 
     def _changes(self, actions_of):
-        place = {"socket_dir": self.cluster.socket_dir, "port": self.cluster.port, "state_dir": None}
-        server = Server({"database": DATABASE, "user": "postgres", **place})
+        server = Server(
+            server_option(self.cluster, self.cluster.socket_dir / "state") | {"database": DATABASE}
+        )
         return perform("", actions_of(server), check_mode=False)["changes"]
 
     def provide(self):

@@ -12,12 +12,12 @@ import pytest
 
 from devtools import prometheus
 from devtools.machine import CHECKOUT, free_port, run
+from devtools.waiting import eventually
 from plugins.module_utils import exporter_units, resp_port
 from plugins.module_utils.errors import Failure
 from plugins.module_utils.exporter_endpoint import Listener, network_identity
 from plugins.module_utils.prometheus import CONFIGURATION_LINES
 from plugins.module_utils.system import Account
-from tests.playbooks.harness import eventually
 
 RULES = (CHECKOUT / "roles/monitoring/files/rules.yml").read_text()
 THEIR_JOB = "  - job_name: theirs\n    basic_auth: {username: u, password: their-secret}\n"

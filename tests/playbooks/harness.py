@@ -14,10 +14,11 @@ import yaml
 from devtools.cluster import Cluster
 from devtools.machine import CHECKOUT
 from devtools.playbooks import Controller
+from devtools.waiting import eventually
 from plugins.module_utils import artifact
 from plugins.module_utils.compiler import Toolchain
 from plugins.module_utils.postmaster import Postmaster
-from plugins.module_utils.system import Platform, wait_until
+from plugins.module_utils.system import Platform
 
 DATABASE = "app"
 FAILS_TO_START = 'if (!is_rehearsal) elog(FATAL, "refusing to start");'
@@ -197,10 +198,7 @@ class Host:
         self.module("install", state="absent")
 
     def sql(self, statement, database=DATABASE):
-        """The first value of the result, if there is one."""
-        with self.cluster.connect(database) as connection:
-            cursor = connection.execute(statement)
-            return (cursor.fetchone() or [None])[0] if cursor.description else None
+        return self.cluster.sql(statement, database)
 
     def setting(self, name):
         return self.sql(f"SELECT current_setting('{name}', true)")
@@ -244,10 +242,6 @@ class Host:
             "preload": self.setting("shared_preload_libraries"),
             "rows": self.sql("SELECT md5(string_agg(items::text, '' ORDER BY id)) FROM items"),
         }
-
-
-def eventually(condition, seconds=60):
-    assert wait_until(condition, seconds, interval=0.02), f"still not so after {seconds} s"
 
 
 class HeldShutdown:

@@ -3,7 +3,7 @@
 import pytest
 
 from devtools.pg_cron import add_pg_cron
-from tests.playbooks.harness import eventually
+from devtools.waiting import eventually
 from tests.playbooks.stores.site import hidden
 
 STORES = [
