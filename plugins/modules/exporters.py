@@ -96,10 +96,10 @@ def provide(server: Server, records: Records, parameters: Parameters, check_mode
         server, records, endpoint, parameters["prometheus"], parameters["install_packages"]
     )
     result = perform("Exporters", on_host if awaits_primary else in_database + on_host, check_mode)
-    if awaits_primary:
-        result["warnings"] = ["This standby's metrics start once its primary has monitoring too."]
     if not check_mode:
         exporters.verify(endpoint, can_query=not awaits_primary)
+        if awaits_primary:
+            result["warnings"] = ["This standby's metrics start once its primary has monitoring too."]
     return result
 
 

@@ -19,3 +19,4 @@
   delegate_to: "{{ preflight_declared.variables.prometheus_host or inventory_hostname }}"
   when: preflight_declared.variables.prometheus_host is truthy
   register: monitoring_registration
+  changed_when: monitoring_registration is changed and not monitoring_is_trial
