@@ -44,6 +44,10 @@ def job_names(database: str) -> tuple[str, str]:
     return f"pg_local_cache sweep {tag}", f"pg_local_cache prune {tag}"
 
 
+def address(socket_dir: str, port: int) -> str:
+    return f"{socket_dir}/.s.PGSQL.{port}"
+
+
 def _named_like_ours(database: str) -> str:
     return f"jobname IN ({', '.join(map(literal, job_names(database)))})"
 
@@ -80,6 +84,11 @@ class Cron:
     publications: list[str] = field(default_factory=list)
     equips_sweeper: bool = False
     jobs: dict[str, Job] = field(default_factory=dict)
+
+    @property
+    def address(self) -> str | None:
+        """Where its jobs have to connect on this server, if they connect at all."""
+        return None if self.uses_workers else address(self.socket_dir, self.port)
 
     def wanted_jobs(self, database: str) -> dict[str, Job]:
         runs = _our_runs(database)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 
-from .monitor_role import NAME
+from .monitor_functions import NAME
 
 # A name that ends in _total is a counter, and any other a gauge.
 _FLAGS = {

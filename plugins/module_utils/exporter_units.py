@@ -11,7 +11,7 @@ from . import exporter_queries
 from .actions import delete, outdated, write_public
 from .errors import Failure
 from .exporter_endpoint import Listener
-from .monitor_role import NAME
+from .monitor_functions import NAME
 from .service import unit_properties
 from .system import run
 
@@ -93,7 +93,7 @@ def postgres_exporter(program: str, queries: Path, socket_dir: Path, port: int, 
         "PGDATABASE": database,
         "PGAPPNAME": "pg_local_cache exporter",
         "PGOPTIONS": "-c search_path=pg_catalog -c statement_timeout=5s -c jit=off "
-        r"-c default_transaction_isolation=read\ committed",
+        r"-c idle_session_timeout=0 -c default_transaction_isolation=read\ committed",
     }
     return Invocation(arguments, environment, {queries: exporter_queries.file_text()})
 

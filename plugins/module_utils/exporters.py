@@ -16,7 +16,8 @@ from .errors import Failure
 from .exporter_endpoint import Endpoint, Listener
 from .exporter_record import Records
 from .exporter_units import PROGRAMS, Units, units_at
-from .monitor_role import MARK, NAME
+from .monitor_functions import NAME
+from .monitor_role import MARK
 from .server import Server
 from .service_package import ServicePackage
 from .system import Account, Platform, run, wait_until

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import catalog, extension, resp_port, tables
+from . import catalog, extension, replication, resp_port, tables
 from .catalog import Attachment
 from .database import DatabaseError, Session
 from .errors import Failure, listing
@@ -162,7 +162,7 @@ def check(server: Server, wanted: Setup | None, listed: TableList, exclusive: bo
         f"{running.settings['database']}, with a budget of {running.settings['memory_budget_mb']} MiB."
     )
     with server.session() as session:
-        if session.value("SELECT pg_is_in_recovery()"):
+        if replication.is_standby(session):
             report.summary.append("It is a standby, and serves from the cache once promoted.")
         elif extension.observe(session).is_ours:
             if running.workers:

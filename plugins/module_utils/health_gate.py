@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
-from . import catalog, extension, health, store_list, stores, tables
+from . import catalog, extension, health, store_list, stores, sweep_status, tables
 from .database import DatabaseError, Session
 from .errors import Failure, listing
+from .host_report import NOT_ATTACHED, OFF, SERVED, STANDBY, HostReport, TableReport
 from .server import Server
 from .settings import PREFIX, Setup
 from .store_list import StoreList
 from .table_list import TableList, TableName
 
-SERVED, STANDBY, OFF, NOT_ATTACHED = "served", "standby", "cache off", "not attached"
 _LAST_ASSIGNMENTS = """
 SELECT DISTINCT ON (lower(name)) replace(lower(name), %s, ''), setting FROM pg_file_settings
  WHERE starts_with(lower(name), %s) ORDER BY lower(name), seqno DESC
@@ -27,36 +26,6 @@ class Declared:
     tables: TableList
     exclusive: bool
     stores: StoreList
-
-
-@dataclass
-class TableReport:
-    name: str
-    state: str
-    entries: int = 0
-    bytes: int = 0
-    hits: int = 0
-    misses: int = 0
-    rows_checked: int | None = None
-    mismatches: int | None = None
-
-
-@dataclass
-class HostReport:
-    """Without a role, the server could not be asked."""
-
-    status: str = "failed"
-    role: str | None = None
-    build: str | None = None
-    pending_restart: list[str] = field(default_factory=list)
-    used_bytes: int = 0
-    budget_bytes: int = 0
-    workers_running: int = 0
-    workers_configured: int = 0
-    tables: list[TableReport] = field(default_factory=list)
-    sweeps: dict[str, dict[str, Any]] = field(default_factory=dict)
-    problems: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
 
 
 def _staged(server: Server) -> Setup:
@@ -138,16 +107,13 @@ def _examine_database(report: HostReport, session: Session, declared: Declared) 
 
 
 def _examine_stores(report: HostReport, server: Server, declared: StoreList) -> None:
-    changes, status = (
-        stores.observe(server, declared).changes(declared),
-        stores.sweep_status(server, declared),
-    )
+    changes = stores.observe(server, declared).changes(declared)
+    status = sweep_status.observe(server, declared)
     report.sweeps = status.figures
-    if changes.needs_cron and not changes.cron_is_loaded:
-        report.problems.append("Stores that expire need pg_cron, which is not loaded. Run rollout.yml.")
+    report.problems += changes.unmet_needs
     if drift := changes.describe():
         report.problems.append(f"The stores are not as declared: rollout.yml would {listing(drift)}.")
-    report.problems += changes.problems + status.problems
+    report.problems += changes.problems + changes.risks + status.problems
 
 
 def _verify(report: HostReport, session: Session) -> None:
@@ -176,8 +142,7 @@ def examine(server: Server, declared: Declared, verify: bool) -> HostReport:
     report = HostReport()
     try:
         running = server.running()
-        with server.cluster_session() as session:
-            report.role = "standby" if session.value("SELECT pg_is_in_recovery()") else "primary"
+        report.role = "standby" if server.is_standby() else "primary"
         report.build = running.build
         _judge_setup(report, server, running, declared)
         if running.build:

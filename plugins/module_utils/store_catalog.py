@@ -19,7 +19,7 @@ _NAMED = """
   JOIN pg_namespace AS n ON n.nspname = listed.schema_name::name
 """
 _RELATIONS = f"""
-SELECT n.nspname, c.relname, c.oid, c.relpersistence = 'u' AS unlogged, o.rolname AS owner, o.rolsuper,
+SELECT n.nspname, c.relname, c.oid, c.relpersistence = 'u' AS unlogged, o.rolname AS owner,
        ARRAY(SELECT a.attname::text FROM pg_index AS i
                JOIN pg_attribute AS a ON a.attrelid = c.oid AND a.attnum = ANY (i.indkey[:i.indnkeyatts - 1])
               WHERE i.indrelid = c.oid AND i.indisprimary) AS key_columns,
@@ -38,8 +38,10 @@ SELECT n.nspname, t.typname {_NAMED}
   JOIN pg_type AS t ON t.typnamespace = n.oid AND t.typname = listed.object_name::name AND t.typelem = 0
 """
 _COLUMNS = """
-SELECT attrelid, attname, format_type(atttypid, atttypmod) AS type, attnotnull,
-       attgenerated <> '' AS generated
+SELECT attrelid, attname, format_type(atttypid, atttypmod) AS type, attgenerated <> '' AS generated,
+       -- From PostgreSQL 18 on, NOT NULL may be NOT VALID.
+       attnotnull AND NOT EXISTS (SELECT FROM pg_constraint WHERE (conrelid, contype) = (attrelid, 'n')
+                                     AND attnum = ANY (conkey) AND NOT convalidated) AS is_not_null
   FROM pg_attribute WHERE attrelid = ANY (%s::oid[]) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
 _DEFAULTS = """
@@ -149,7 +151,6 @@ class Table:
     obstacle: str | None = None
     unlogged: bool = False
     owner: str = "postgres"
-    owner_is_superuser: bool = True
     key_columns: list[str] = field(default_factory=list)
     publications: list[str] = field(default_factory=list)
     has_foreign_keys: bool = False
@@ -203,7 +204,7 @@ def _tables(session: Session, names: Collection[TableName]) -> dict[TableName, t
     candidates = catalog.candidates(session, rows)
     tables = {row.oid: Table(candidates[name].obstacle, *row[3:]) for name, row in rows.items()}
     for row in session.rows(_COLUMNS, list(tables)):
-        tables[row.attrelid].columns[row.attname] = Column(row.type, row.attnotnull, row.generated)
+        tables[row.attrelid].columns[row.attname] = Column(row.type, row.is_not_null, row.generated)
     for oid, expression in session.rows(_DEFAULTS, list(tables)):
         tables[oid].default_expiry = expression
     for row in session.rows(_INDEXES, list(tables)):

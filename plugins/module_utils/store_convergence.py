@@ -10,6 +10,7 @@ from .store_catalog import FoundFunction, Place, Surroundings, Table
 from .store_list import EXPIRY_COLUMN, Store
 from .store_sql import Function, derived, literal
 from .store_steps import StoreChanges, publication_problem
+from .sweep_catalog import Enrolled
 from .table_list import TableName
 
 # Changing between logged and unlogged copies the table while nobody can read it.
@@ -56,7 +57,7 @@ class Convergence:
     store: Store
     place: Place
     surroundings: Surroundings
-    enrolled: sweep.Enrolled | None
+    enrolled: Enrolled | None
     type_schema: str
 
     def __post_init__(self) -> None:

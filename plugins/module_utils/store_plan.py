@@ -12,7 +12,7 @@ from .store_catalog import Place, Surroundings
 from .store_convergence import Convergence, drop
 from .store_list import EXPIRY_COLUMN, Store, StoreList
 from .store_steps import StoreChanges
-from .sweep import Sweep
+from .sweep_catalog import Sweep
 from .table_list import TableName, quoted
 
 __all__ = ["Found", "StoreChanges"]
@@ -30,7 +30,9 @@ class Found:
     def changes(self, listed: StoreList) -> StoreChanges:
         changes, around = _needs(self, listed), self.surroundings
         if around.is_standby:
-            changes.notes += sweep_plan.standby_notes(self.cron) if self.cron else []
+            if self.cron and changes.needs_cron:
+                sweep_plan.check_standby(changes, self.cron)
+                changes.notes += changes.risks
             return changes
         _prepare_hstore(changes, self, listed)
         if changes.needs_cron:
@@ -51,6 +53,10 @@ class Found:
             changes.notes.append(f"These stores are not in the inventory, and stay: {listing(unlisted)}.")
         changes.steps = [step for step in changes.steps if step.statements]
         return changes
+
+    def sweep_address(self, listed: StoreList) -> str | None:
+        """All members of a cluster have to agree on it."""
+        return self.cron.address if self.cron and store_list.needs_sweep(listed) else None
 
     def type_schema(self, store: Store) -> str:
         """hstore goes where applications find its operators."""

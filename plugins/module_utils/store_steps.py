@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -11,6 +12,10 @@ from .table_list import TableName
 
 # `concurrently` is one statement outside a transaction; `in_cron` is for pg_cron's database.
 How = Literal["plainly", "concurrently", "in_cron"]
+ONE_ADDRESS = (
+    "pg_cron connects through libpq to one socket directory and port, so the sweep would stop after a "
+    "promotion. Give all members the same ones, or set cron.use_background_workers."
+)
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,19 @@ class StoreChanges:
     steps: list[Step] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    # What a rollout only notes, and health.yml fails on.
+    risks: list[str] = field(default_factory=list)
     needs_cron: bool = False
     cron_is_loaded: bool = False
     packages: list[str] = field(default_factory=list)
     # The stores as the table module will find them afterwards.
     candidates: dict[TableName, Candidate] = field(default_factory=dict)
+
+    @property
+    def unmet_needs(self) -> list[str]:
+        """What only a whole rollout can provide."""
+        lacks_cron = self.needs_cron and not self.cron_is_loaded
+        return ["Stores that expire need pg_cron, which is not loaded. Run rollout.yml."] * lacks_cron
 
     def describe(self) -> list[str]:
         return [sentence for step in self.steps for sentence in step.sentences]
@@ -52,3 +65,10 @@ def publication_problem(what: str, publications: list[str], alternative: str = "
         f"stops at a table that a subscriber lacks. Publish a list of tables instead{alternative}, or "
         "prepare the subscribers and give the store allow_publication: true."
     )
+
+
+def address_problems(addresses: Mapping[str, str | None]) -> list[str]:
+    """By member of one cluster, where its pg_cron would have to connect."""
+    members = {address: name for name, address in addresses.items() if address}
+    places = [f"{name} is at {address}" for address, name in members.items()]
+    return [f"{' and '.join(places)}. {ONE_ADDRESS}"] if len(places) > 1 else []

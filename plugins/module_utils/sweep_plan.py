@@ -6,8 +6,8 @@ from . import cron, store_list, sweep
 from .cron import Cron
 from .store_catalog import Surroundings
 from .store_list import StoreList
-from .store_steps import StoreChanges, publication_problem
-from .sweep import Sweep
+from .store_steps import ONE_ADDRESS, StoreChanges, publication_problem
+from .sweep_catalog import Sweep
 from .table_list import TableName, quoted
 
 _SWEEPS, _JOBS = TableName(sweep.SCHEMA, "sweeps"), TableName("cron", "job")
@@ -19,16 +19,16 @@ _NO_LOGIN = (
 )
 
 
-def standby_notes(scheduler: Cron) -> list[str]:
+def check_standby(changes: StoreChanges, scheduler: Cron) -> None:
+    """Whether the sweep would go on after its promotion."""
     if not scheduler.admits_sweeper:
-        return [_NO_LOGIN]
-    addresses = {(job.nodename, job.nodeport) for job in scheduler.jobs.values()}
-    if scheduler.uses_workers or addresses <= {(scheduler.socket_dir, scheduler.port)}:
-        return []
-    return [
-        "pg_cron connects to the primary's socket directory and port, which are not this standby's. Run "
-        "rollout.yml after promoting it, or set cron.use_background_workers."
-    ]
+        changes.problems.append(_NO_LOGIN)
+    recorded = {cron.address(job.nodename, job.nodeport) for job in scheduler.jobs.values()}
+    # No refusal, since this very rollout may be about to correct the jobs on the primary.
+    if scheduler.address and (others := recorded - {scheduler.address}):
+        changes.risks.append(
+            f"This standby is at {scheduler.address}, and its jobs name {min(others)}. {ONE_ADDRESS}"
+        )
 
 
 def _may_publish(listed: StoreList) -> bool:

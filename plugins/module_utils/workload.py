@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
-from . import catalog, extension, statements
+from . import catalog, extension, replication, statements
 from .database import DatabaseError, Session
 from .server import Server
 from .table_list import TableName
@@ -20,7 +20,9 @@ RANGE_ENTRIES = 3
 _TABLES = """
 WITH checks AS (
     SELECT conindid, sum(pg_stat_get_tuples_inserted(conrelid))::bigint AS count
-      FROM pg_constraint WHERE contype = 'f' GROUP BY conindid
+      FROM pg_constraint
+     -- One that is NOT ENFORCED has no triggers.
+     WHERE contype = 'f' AND oid IN (SELECT tgconstraint FROM pg_trigger) GROUP BY conindid
 )
 SELECT s.schemaname, s.relname, ARRAY[c.reltuples::bigint, s.n_live_tup] AS row_counts,
        s.n_tup_upd + s.n_tup_del AS writes, coalesce(s.seq_scan, 0) AS table_scans,
@@ -45,7 +47,7 @@ SELECT query, sum(calls)::bigint AS calls, sum(rows)::bigint AS row_count FROM {
  GROUP BY query
 """
 _ISOLATION_DEFAULTS = """
-SELECT setting FROM pg_file_settings WHERE name = 'default_transaction_isolation' AND applied
+SELECT setting FROM pg_file_settings WHERE lower(name) = 'default_transaction_isolation' AND applied
  UNION ALL
 SELECT setting FROM pg_db_role_setting, unnest(setconfig) AS setting
  WHERE starts_with(setting, 'default_transaction_isolation=')
@@ -168,4 +170,4 @@ def observe(server: Server, session: Session) -> Workload:
             "default_transaction_isolation is above read committed for some or all sessions. "
             "Their lookups are counted here, but would never come from the cache."
         )
-    return Workload(uses, session.value("SELECT pg_is_in_recovery()"), notes)
+    return Workload(uses, replication.is_standby(session), notes)

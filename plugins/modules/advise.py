@@ -70,9 +70,11 @@ OPTIONS = {
     "tables": TABLES["tables"],
     "stores": {"type": "list", "elements": "raw", "default": []},
 }
+# PostgreSQL 18 reserves autovacuum_worker_slots, however many workers may run.
 _BACKENDS = """
-SELECT sum(setting::int)::int FROM pg_settings
- WHERE name IN ('max_connections', 'autovacuum_max_workers', 'max_worker_processes', 'max_wal_senders')
+SELECT coalesce(current_setting('autovacuum_worker_slots', true),
+                current_setting('autovacuum_max_workers'))::int + sum(setting::int)::int
+  FROM pg_settings WHERE name IN ('max_connections', 'max_worker_processes', 'max_wal_senders')
 """
 
 

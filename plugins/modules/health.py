@@ -59,7 +59,7 @@ report:
 
 from dataclasses import asdict
 
-from ..module_utils import health, health_gate, store_list, table_list
+from ..module_utils import health, store_list, table_list
 from ..module_utils.errors import raise_all
 from ..module_utils.module import SERVER, SETTINGS, TABLES, Parameters, Result, run_module, settings_of
 from ..module_utils.server import Server
@@ -82,6 +82,9 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
     listed = store_list.with_stores(table_list.parse(parameters["tables"]), stores)
     wanted = server.expected(parameters["build"], settings_of(parameters)) if parameters["build"] else None
     if parameters["report"] and wanted:
+        # It brings in all the code of the stores, which a rollout's verification does without.
+        from ..module_utils import health_gate
+
         declared = health_gate.Declared(wanted, listed, exclusive, stores)
         host = health_gate.examine(server, declared, parameters["verify"])
         verdict = {"failed": True, "msg": " ".join(host.problems)} if host.problems else {}

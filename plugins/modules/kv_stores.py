@@ -48,7 +48,7 @@ queries:
 
 from ..module_utils import store_list, stores
 from ..module_utils.changing import changing, on_primary, patience_of
-from ..module_utils.errors import Failure, raise_all
+from ..module_utils.errors import raise_all
 from ..module_utils.module import PATIENCE, SERVER, Parameters, Result, run_module
 
 OPTIONS = {**SERVER, **PATIENCE, "stores": {"type": "list", "elements": "raw", "default": []}}
@@ -62,8 +62,7 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
         changes = found.changes(listed)
         raise_all(changes.problems)
         if changes.steps and not check_mode:
-            if changes.needs_cron and not changes.cron_is_loaded:
-                raise Failure("Stores that expire need pg_cron, which is not loaded. Run rollout.yml.")
+            raise_all(changes.unmet_needs)
             stores.apply(server, found, changes, patience_of(parameters))
     return {
         "changed": bool(changes.steps),

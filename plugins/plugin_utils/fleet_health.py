@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from ..module_utils.errors import listing
-from ..module_utils.health_gate import SERVED, STANDBY, HostReport
+from ..module_utils.host_report import SERVED, STANDBY, HostReport
 from .terminal import size
 from .text_table import render
 

@@ -1,12 +1,13 @@
 """The exporter's role: what it may do, when it is refused, and that it goes without a trace."""
 
 import re
+from contextlib import nullcontext
 
 import psycopg
 import pytest
 
 from plugins.module_utils.errors import Failure
-from plugins.module_utils.monitor_role import NAME
+from plugins.module_utils.monitor_functions import NAME
 from plugins.module_utils.table_list import quoted
 from tests.monitoring.harness import DATABASE
 
@@ -108,3 +109,16 @@ def test_pg_hba_must_let_the_exporter_in(server):
         assert server.sql(f"SELECT to_regrole('{NAME}')") is None
     file.write_text(f"{str(refusal.value).splitlines()[-1]}\n{rules}")
     assert server.provide()
+
+
+def test_pg_hba_is_read_as_the_server_reads_it(server):
+    file = server.cluster.data_dir / "pg_hba.conf"
+    has_patterns = server.cluster.installation.major >= 16
+    for entry, covers in {
+        f"+{NAME}": True,
+        r"/\mlocal_[[:alpha:]]+_": has_patterns,
+        "/^other": False,
+    }.items():
+        file.write_text(f"local all postgres trust\nlocal all {entry} reject\nlocal all all peer\n")
+        with pytest.raises(Failure, match="Line 2") if covers else nullcontext():
+            server.provide()

@@ -5,13 +5,14 @@ from contextlib import contextmanager
 import pytest
 
 from devtools.stores import server_option
-from plugins.module_utils import server, store_list, stores, sweep, tables
+from plugins.module_utils import server, store_list, stores, sweep, sweep_status, tables
 from plugins.module_utils.errors import Failure
 from plugins.modules import kv_stores
 from tests.extension.harness import Server, wait_until
 
 # pg_cron's launcher finds no slot.
 NO_SCHEDULER = {"max_worker_processes": 0}
+LIBPQ = {"cron.use_background_workers": "off"}
 # What a refusal, or check mode, must leave as it was.
 CATALOG = """
 SELECT ARRAY(SELECT concat_ws(' ', relname, relpersistence, relacl, relnatts) FROM pg_class WHERE oid >= 16384
@@ -73,12 +74,17 @@ class Site(Server):
         return stores.observe(self.managed, listed).changes(listed)
 
     def status(self, *entries):
-        return stores.sweep_status(self.managed, store_list.parse(entries))
+        return sweep_status.observe(self.managed, store_list.parse(entries))
 
     def sweep(self):
         """What pg_cron would run, now."""
         with self.cluster.connect(user=sweep.ROLE) as connection:
             connection.execute(sweep.COMMAND)
+
+    def age(self, interval):
+        """As if the last sweep were that long ago."""
+        then = f"now() - interval '{interval}'"
+        self.run(f"UPDATE local_cache_kv.sweeps SET caught_up_at = {then}, swept_at = {then}")
 
     def fill(self, table, count, expires_at="now() - interval '1 hour'", prefix="k"):
         """The expiry may use the row's number, n."""
@@ -92,10 +98,10 @@ class Site(Server):
         """Spares a test the wait for the next full minute."""
         self.session(database).run("UPDATE cron.job SET schedule = '@reboot' WHERE jobname ~ '^pg_local'")
 
-    def await_jobs(self, database=None, after=0):
+    def await_jobs(self, database=None):
         """The outcomes of our two jobs."""
         session = self.session(database)
-        runs = f"""SELECT status, return_message FROM cron.job_run_details JOIN cron.job USING (jobid)
-                    WHERE jobname ~ '^pg_local' AND status IN ('succeeded', 'failed') AND runid > {after}"""
+        runs = """SELECT status, return_message FROM cron.job_run_details JOIN cron.job USING (jobid)
+                    WHERE jobname ~ '^pg_local' AND status IN ('succeeded', 'failed')"""
         wait_until(lambda: len(session.run(runs)) >= 2)
         assert {status for status, _ in session.run(runs)} == {"succeeded"}, session.run(runs)

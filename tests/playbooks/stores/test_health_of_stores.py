@@ -3,7 +3,7 @@
 import json
 
 from tests.playbooks.harness import Host
-from tests.playbooks.stores.test_sweep import age
+from tests.playbooks.stores.site import LIBPQ, NO_SCHEDULER
 
 
 def test_missing_drifted_behind_and_failing(site, builds, tmp_path):
@@ -19,7 +19,7 @@ def test_missing_drifted_behind_and_failing(site, builds, tmp_path):
     site.declare("s")
     assert problems("s") == ""
     assert "The stores are not as declared" in problems({"name": "s", "readers": ["web"]})
-    age(site, "10 min")
+    site.age("10 min")
     assert "The sweep of store public.s is 6" in problems("s")
     site.run("UPDATE local_cache_kv.sweeps SET error = 'disk full'")
     controller = host.controller(
@@ -38,3 +38,12 @@ def test_missing_drifted_behind_and_failing(site, builds, tmp_path):
     site.disconnect()
     site.cluster.pg_ctl("restart")
     assert "need pg_cron, which is not loaded" in problems("s")
+
+
+def test_a_standby_that_could_not_sweep_once_promoted_fails(new_site, builds, tmp_path):
+    primary = new_site(NO_SCHEDULER | LIBPQ)
+    primary.declare("s")
+    standby = Host(new_site(primary=primary).cluster, builds, tmp_path / "state", tmp_path)
+    arguments = {"build": builds.current.id, "stores": ["s"], "report": True}
+    refusal = standby.refusal("health", server={"database": primary.database}, **arguments)
+    assert "the sweep would stop after a promotion" in refusal

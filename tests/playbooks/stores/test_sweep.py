@@ -9,10 +9,9 @@ import pytest
 
 from plugins.module_utils import cron, sweep
 from tests.extension.harness import wait_until
-from tests.playbooks.stores.site import NO_SCHEDULER
+from tests.playbooks.stores.site import LIBPQ, NO_SCHEDULER
 
 S = {"name": "s"}
-LIBPQ = {"cron.use_background_workers": "off"}
 SCHEDULER = {"max_worker_processes": 8}
 TRIGGER = """
     CREATE FUNCTION on_delete() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {}; RETURN NULL; END$$;
@@ -40,13 +39,6 @@ def sweep_paused(site, when):
         yield application
         application.run("SELECT pg_advisory_unlock(1)")
     outcome.result()
-
-
-def age(site, interval):
-    site.run(
-        f"UPDATE local_cache_kv.sweeps SET caught_up_at = now() - interval '{interval}', "
-        f"swept_at = now() - interval '{interval}'"
-    )
 
 
 @pytest.mark.parametrize(("max_dirty_keys", "backlog"), [(4096, 30_000), (7, 100)])
@@ -183,7 +175,7 @@ def test_a_sweep_that_is_behind_is_reported_with_the_cause(site):
     assert site.status(S).problems == ["No sweep is set up for public.s. Run rollout.yml."]
     site.declare(S)
     assert site.status(S).problems == []
-    age(site, "10 min")
+    site.age("10 min")
     assert "s behind. pg_cron has not started it." in site.status(S).problems[0]
     site.run(
         "INSERT INTO cron.job_run_details (jobid, status, return_message) "
@@ -211,14 +203,14 @@ def test_a_pg_cron_that_runs_one_job_at_a_time_gets_short_sweeps_and_its_long_jo
     )
     wait_until(lambda: site.run("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
     wait_until(lambda: site.run(f"{backdating} RETURNING 1"))
-    age(site, "10 min")
+    site.age("10 min")
     assert 'is waiting for its job "nightly" in process' in site.status(S).problems[0]
 
 
 def test_a_clock_that_was_ahead_does_not_stop_the_sweep(site):
     site.declare(S)
     site.fill("s", 1)
-    age(site, "-1 year")
+    site.age("-1 year")
     site.sweep()
     assert site.keys("s") == []
 
@@ -285,7 +277,7 @@ def test_through_libpq_the_sweeper_has_to_be_let_in_and_the_remedy_works(new_sit
     site = new_site(NO_SCHEDULER | LIBPQ)
     admit_only_the_superuser(site)
     rule, mapping = re.findall(r" '(.*?)'", site.refusal(S))
-    assert "cannot log in" in new_site(primary=site).changes(S).notes[0]
+    assert "cannot log in" in new_site(primary=site).changes(S).problems[0]
     hba, ident = (site.cluster.data_dir / name for name in ("pg_hba.conf", "pg_ident.conf"))
     hba.write_text(f"{rule}\n{hba.read_text()}")
     accounts = {hba.owner(), getpass.getuser()}
@@ -332,7 +324,7 @@ def test_through_libpq_a_standby_at_another_address_is_named_and_then_followed(n
     primary = new_site(NO_SCHEDULER | LIBPQ)
     primary.declare(S)
     standby = new_site(primary=primary)
-    assert "Run rollout.yml after promoting it" in standby.changes(S).notes[0]
+    assert "the sweep would stop after a promotion" in standby.changes(S).notes[0]
     standby.cluster.pg_ctl("promote")
     standby.declare(S)
     assert standby.run("SELECT DISTINCT nodename FROM cron.job") == [(str(standby.cluster.socket_dir),)]
