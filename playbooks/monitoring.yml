@@ -12,6 +12,11 @@
             tasks_from: begin.yml
             rolespec_validate: false
 
+        - name: Refuse an unknown state
+          ansible.builtin.fail:
+            msg: monitoring_state is {{ monitoring_state }}. Give present or absent.
+          when: monitoring_state not in ["present", "absent"]
+
         - name: Set up monitoring
           ansible.builtin.import_role:
             name: pg_local_cache.lifecycle.monitoring

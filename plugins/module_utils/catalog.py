@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .database import Session
-from .errors import suggestion
+from .errors import Failure, suggestion
 from .table_list import Options, TableName
 
 # The rules of local_cache.attach_table, which is not there yet when the first rollout has to judge.
@@ -118,6 +118,13 @@ def candidates(session: Session, names: Collection[TableName]) -> dict[TableName
         found.update({name: Candidate(hint="") for name in missing})
         found.update({name: Candidate(hint=suggestion(str(name), existing)) for name in missing[:10]})
     return found
+
+
+def require_database(session: Session, name: str) -> None:
+    databases = session.column("SELECT datname FROM pg_database WHERE datallowconn")
+    if name not in databases:
+        hint = suggestion(name, databases)
+        raise Failure(f"Database {name} does not exist.{hint} Correct pg_local_cache_database.")
 
 
 def is_serving(session: Session) -> bool:

@@ -104,6 +104,8 @@ class _Fields:
     def ttl(self) -> int | None:
         if (text := self.word("ttl", "never")) in ("never", "infinity"):
             return None
+        if re.search(r"[0-9]\s*M(?![A-Za-z])", str(self.given["ttl"])):
+            raise self.refusal("ttl", "M could mean minutes or months. Write min, or days.")
         if not (seconds := _seconds(text)) or seconds > _MAX_TTL:
             raise self.refusal(
                 "ttl", "Give a second to 100 years, such as 90, 30m, 12h or 7 days. For none, leave it out."

@@ -58,8 +58,7 @@ notes:
 from dataclasses import asdict
 from functools import partial
 
-from ..module_utils import advice, budget, memory, store_list, table_list, workload
-from ..module_utils.errors import Failure, suggestion
+from ..module_utils import advice, budget, catalog, memory, store_list, table_list, workload
 from ..module_utils.module import SERVER, SETTINGS, TABLES, Parameters, Result, run_module, settings_of
 from ..module_utils.server import Server
 from ..module_utils.settings import Setup
@@ -81,12 +80,7 @@ SELECT coalesce(current_setting('autovacuum_worker_slots', true),
 def host_of(server: Server) -> advice.Host:
     running = server.running()
     with server.cluster_session() as session:
-        databases = session.column("SELECT datname FROM pg_database WHERE datallowconn")
-        if server.database not in databases:
-            hint = suggestion(server.database, databases)
-            raise Failure(
-                f"Database {server.database} does not exist.{hint} Correct pg_local_cache_database."
-            )
+        catalog.require_database(session, server.database)
         shared_buffers = session.value("SELECT pg_size_bytes(current_setting('shared_buffers'))")
         return advice.Host(
             memory.observe(server.postmaster(), shared_buffers // memory.MIB),

@@ -62,11 +62,10 @@ network:
 
 from functools import partial
 
-from ..module_utils import exporters, monitor_role
+from ..module_utils import catalog, exporters, monitor_role
 from ..module_utils.actions import Action, host_turn, perform
 from ..module_utils.changing import changing
 from ..module_utils.database import HAS_PSYCOPG, NO_PSYCOPG
-from ..module_utils.errors import Failure
 from ..module_utils.exporter_endpoint import Endpoint, network_identity
 from ..module_utils.exporter_record import Records
 from ..module_utils.module import SERVER, Parameters, Result, run_module
@@ -86,8 +85,7 @@ OPTIONS = {
 def provide(server: Server, records: Records, parameters: Parameters, check_mode: bool) -> Result:
     endpoint = Endpoint(parameters["address"], parameters["port"])
     with server.cluster_session() as session:
-        if not session.value("SELECT true FROM pg_database WHERE datname = %s", server.database):
-            raise Failure(f"Database {server.database} does not exist. Correct pg_local_cache_database.")
+        catalog.require_database(session, server.database)
     if not endpoint.is_loopback:
         monitor_role.require_no_trust(server)
     in_database = monitor_role.provide(server)

@@ -10,12 +10,12 @@ import pytest
 
 from devtools import dashboard, prometheus
 from devtools.machine import CHECKOUT
+from devtools.waiting import eventually
 from plugins.module_utils import exporter_queries, exporter_units, exporters, sweep
 from plugins.module_utils.actions import write_public
 from plugins.module_utils.errors import Failure
-from plugins.module_utils.monitor_role import NAME
+from plugins.module_utils.monitor_functions import NAME
 from tests.monitoring.harness import DATABASE, scrape
-from tests.playbooks.harness import eventually
 
 STATE = ("up", "extension_created", "enabled", "in_recovery", "ready")
 SERVED = 'table_served{table="public.items"}'

@@ -9,10 +9,11 @@ import yaml
 
 from devtools.machine import run
 from devtools.playbooks import Controller
+from devtools.waiting import eventually
 from plugins.module_utils import budget, statements
 from plugins.module_utils.settings import Setup
 from plugins.module_utils.table_list import TableName, quoted
-from tests.playbooks.harness import DATABASE, eventually
+from tests.playbooks.harness import DATABASE
 from tests.unit.test_statements import COLUMNS, KEYS, SHAPES
 
 RECORDING = {"shared_preload_libraries": "pg_stat_statements", "pg_stat_statements.track": "all"}
@@ -200,6 +201,15 @@ def test_tables_that_mislead(recording_host):
     assert "default_transaction_isolation is above" in str(advice["notes"])
     settle(host)
     assert 0 < host.sql(read) - before < 50000
+
+
+def test_a_foreign_key_that_is_not_enforced_is_charged_no_checks(host):
+    if host.cluster.installation.major < 18:
+        pytest.skip("needs PostgreSQL 18")
+    host.sql("""CREATE TABLE notes (item int REFERENCES items NOT ENFORCED);
+                INSERT INTO notes SELECT 1 FROM generate_series(1, 5000)""")
+    repeat(host, "SET enable_seqscan = off", "SELECT * FROM items WHERE id = 1")
+    assert host.module("advise")["variables"]["tables"] == ["public.items"]
 
 
 def test_a_standby_knows_only_its_own_reads(recording_host, new_host):

@@ -9,7 +9,8 @@ import pytest
 
 from devtools.machine import free_port, run
 from devtools.playbooks import ENVIRONMENT, PLAYBOOKS, Controller
-from tests.playbooks.harness import DATABASE, eventually
+from devtools.waiting import eventually
+from tests.playbooks.harness import DATABASE
 
 TABLES = ["public.items"]
 

@@ -50,6 +50,7 @@ def test_spellings(written, expected):
         ("unloged: true", "Did you mean unlogged?"),
         ("unlogged: maybe", "true or false"),
         ("expires: 1h", "true or false"),
+        ("ttl: 6M", "minutes or months"),
         ("expires: false, ttl: 1h", "needs expiry"),
         ("expires: false, max_rows: 5", "needs expiry"),
         ("readers: [[a]]", "list of role names"),

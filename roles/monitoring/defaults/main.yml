@@ -1,5 +1,5 @@
 ---
 # For monitoring.yml. With absent it removes the monitoring, and leaves the cache as it is.
 monitoring_state: present
-# Set by trial.yml, whose tasks run in check mode and so report no change.
+# Set by check.yml, whose tasks run in check mode and so report no change.
 monitoring_is_trial: false

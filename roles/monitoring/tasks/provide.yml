@@ -6,6 +6,11 @@
       has no host of that name. Add it, or correct the name.
   when: preflight_declared.variables.prometheus_host not in [none] + groups.all
 
+- name: Refuse to install Prometheus on no host
+  ansible.builtin.fail:
+    msg: pg_local_cache_prometheus_install is set. Name the host for it in pg_local_cache_prometheus_host.
+  when: preflight_declared.variables.prometheus_install and not preflight_declared.variables.prometheus_host
+
 - name: Run the exporters
   pg_local_cache.lifecycle.exporters:
     server: "{{ preflight_declared.server }}"
