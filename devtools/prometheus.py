@@ -41,9 +41,9 @@ def activated(invocation: exporter_units.Invocation, log: Path) -> Iterator[List
 
 
 @contextmanager
-def exporter_of(cluster: Cluster, database: str, path: Path | None = None) -> Iterator[Listener]:
+def exporter_of(cluster: Cluster, database: str) -> Iterator[Listener]:
     with scratch_directory() as scratch:
-        executable = str(path or program(exporter_units.PROGRAMS[0]))
+        executable = str(program(exporter_units.PROGRAMS[0]))
         invocation = exporter_units.postgres_exporter(
             executable, scratch / "queries.yml", cluster.socket_dir, cluster.port, database
         )
