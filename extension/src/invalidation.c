@@ -43,7 +43,7 @@ static int dirty_key_count;
 /* Our pre-commit callback has run, but another extension's may still write. */
 static bool committing;
 
-/* It has made a row while the table was not served, and so has not noted that key. */
+/* With RESP on, it has written to a table that was not served, and so noted no key. */
 static bool has_unnoted_rows;
 
 static object_access_hook_type previous_object_access_hook;
@@ -180,6 +180,15 @@ hash_key(const PrimaryKey *key, TupleTableSlot *row, uint64 *hash)
 	return true;
 }
 
+static inline bool
+get_mapping_if_served(Relation relation, Mapping *mapping)
+{
+	if (!database_has_state())
+		return false;
+	mapping_get(relation, mapping);
+	return mapping_epoch(mapping) != NOT_SERVED;
+}
+
 /*
  * A write has set the old row's xmax and indexed the new row; either may be NULL. From now on no
  * fill will take their keys, so a table that is not served at this moment needs nothing.
@@ -191,13 +200,11 @@ invalidation_note_row(Relation relation, TupleTableSlot *old_row, TupleTableSlot
 	Mapping mapping;
 	uint64 old_hash = 0, new_hash;
 
-	if ((table && table->whole) || !database_has_state())
+	if (table && table->whole)
 		return;
-
-	mapping_get(relation, &mapping);
-	if (mapping_epoch(&mapping) == NOT_SERVED)
+	if (!get_mapping_if_served(relation, &mapping))
 	{
-		has_unnoted_rows |= mapping.notes_new_keys;
+		has_unnoted_rows = settings.port != 0;
 		return;
 	}
 	if (mapping.key.column_count == 0)

@@ -35,22 +35,21 @@ def test_an_absence_ends_with_the_commit(client, db, t, arrival, absence_is_cach
     assert client.cached(key(3)) == NEWCOMER
 
 
-@pytest.mark.usefixtures("endpoint", "t")
-@pytest.mark.parametrize("served_at_first", [True, False])
-def test_a_key_that_is_inserted_and_updated_is_noted_once(db, other, server, served_at_first):
+def test_a_key_that_is_inserted_and_updated_is_noted_once(start_endpoint):
     """A probe for an absence can miss a row whose update commits under it, and only a note undoes that."""
-    if not served_at_first:
-        db.run("ALTER TABLE t ADD w int")
-    with server.counting() as up_to_the_limit:
-        db.run("BEGIN")
-        db.run(
-            "INSERT INTO t SELECT -generate_series(1, current_setting('pg_local_cache.max_dirty_keys')::int)"
-        )
-        assert other.status().served
-        db.run("UPDATE t SET v = 'new' WHERE id < 0")
-    with server.counting() as one_more:
-        db.run(f"{WRITE_CAROL}; COMMIT")
-    assert (up_to_the_limit.dirty_key_limit_fallbacks, one_more.dirty_key_limit_fallbacks) == (0, 1)
+    server = start_endpoint(max_dirty_keys=1).server
+    server.session().create_t()
+    db = server.restart()
+    # No table has been served yet, then this one is not, and then it is.
+    for preparation in ("SELECT", "ALTER TABLE t ADD w int", "SELECT"):
+        db.run(preparation)
+        with server.counting() as up_to_the_limit:
+            db.run("BEGIN; INSERT INTO t VALUES (3)")
+            assert server.stock.status().served
+            db.run("UPDATE t SET v = 'new' WHERE id = 3")
+        with server.counting() as one_more:
+            db.run(f"{WRITE_CAROL}; ROLLBACK")
+        assert (up_to_the_limit.dirty_key_limit_fallbacks, one_more.dirty_key_limit_fallbacks) == (0, 1)
 
 
 @pytest.mark.parametrize(
