@@ -45,7 +45,7 @@ is_word(Slice text, const char *word)
 static bool
 is_exactly(Slice text, const char *string)
 {
-	return text.length == (int) strlen(string) && memcmp(text.bytes, string, text.length) == 0;
+	return slices_equal(text, (Slice){string, strlen(string)});
 }
 
 /* Replies only if it fails. */

@@ -5,6 +5,7 @@
 #define LOCAL_CACHE_RESP_PARSE_H
 
 #include <stdbool.h>
+#include <string.h>
 
 #define RESP_MAX_REQUEST (64 * 1024)
 /* The shortest argument, "$0\r\n\r\n", has six bytes. */
@@ -33,6 +34,12 @@ typedef struct WireKey
 	Slice names[RESP_MAX_KEY_FIELDS];
 	Slice values[RESP_MAX_KEY_FIELDS]; /* a string's characters, or a number as written */
 } WireKey;
+
+static inline bool
+slices_equal(Slice a, Slice b)
+{
+	return a.length == b.length && memcmp(a.bytes, b.bytes, a.length) == 0;
+}
 
 static inline int
 hex_digit(char c)

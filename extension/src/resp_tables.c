@@ -105,12 +105,6 @@ wire_tables_refresh(void)
 		}
 }
 
-static inline bool
-slices_equal(Slice a, Slice b)
-{
-	return a.length == b.length && memcmp(a.bytes, b.bytes, a.length) == 0;
-}
-
 static inline WireTable *
 find_table(Slice name)
 {
