@@ -148,3 +148,4 @@ GRANT EXECUTE ON FUNCTION
     local_cache.mget(regclass, anyarray),
     local_cache.mget(regclass, text)
 TO PUBLIC;
+GRANT SELECT ON local_cache.mapping TO PUBLIC;

@@ -25,6 +25,7 @@ SELECT local_cache.detach_table('others');
 SELECT local_cache.reconcile_all();
 SELECT local_cache.stats() -> 'up' AS up, local_cache.health() -> 'preloaded' AS preloaded;
 SELECT local_cache.metrics();
+SELECT key_columns FROM local_cache.mapping WHERE relation = 'others'::regclass;
 SELECT local_cache.detach_table('own');
 CREATE TRIGGER unchecked AFTER UPDATE ON own FOR EACH ROW EXECUTE FUNCTION local_cache.invalidate_trigger();
 RESET ROLE;
