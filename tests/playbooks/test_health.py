@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from devtools.machine import free_port, run
+from devtools.machine import free_port, install_packages, run
 from devtools.playbooks import ENVIRONMENT, PLAYBOOKS, Controller
 from devtools.waiting import eventually
 from tests.playbooks.harness import DATABASE
@@ -61,6 +61,7 @@ def test_a_healthy_pair_under_ansibles_defaults(cached_host, new_host, tmp_path)
 
 
 def test_every_host_is_reported_whatever_is_wrong_with_it(cached_host, tmp_path):
+    install_packages("openssh-client")
     good = cached_host.variables
     hosts = {
         "away": good
