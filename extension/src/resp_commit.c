@@ -59,6 +59,16 @@ is_confirmed(XLogRecPtr place)
 	return confirmed;
 }
 
+/* By the worker, whose synchronous_commit decides what counts. Others only look for a zero. */
+void
+forget_abandoned_commit_once_confirmed(void)
+{
+	XLogRecPtr place = pg_atomic_read_u64(&this_worker->abandoned_commit);
+
+	if (place != InvalidXLogRecPtr && is_confirmed(place))
+		pg_atomic_write_u64(&this_worker->abandoned_commit, InvalidXLogRecPtr);
+}
+
 static void
 require_confirmed_commits(void)
 {

@@ -10,4 +10,6 @@ extern void commit_write(void);
 /* For after each statement on a logged table, whether or not it changed a row. */
 extern void make_commit_wait_for_standby(void);
 
+extern void forget_abandoned_commit_once_confirmed(void);
+
 #endif

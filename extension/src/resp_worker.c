@@ -22,6 +22,7 @@
 
 #include "counters.h"
 #include "resp_clients.h"
+#include "resp_commit.h"
 #include "resp_listener.h"
 #include "resp_tables.h"
 #include "resp_token.h"
@@ -120,6 +121,7 @@ tick(TimestampTz now)
 	if (!PostmasterIsAlive())
 		proc_exit(1);
 	clients_drop_overdue(now);
+	forget_abandoned_commit_once_confirmed();
 	/* Autovacuum learns of writes from this. Unforced, it waits for another transaction to end. */
 	if (is_due(&last_report, STATISTICS_MS, now))
 		pgstat_report_stat(true);

@@ -87,6 +87,7 @@ workers_totals(void)
 
 	for (int i = 0; i < worker_count(); i++)
 	{
+		totals.refuses_writes |= pg_atomic_read_u64(&workers[i].abandoned_commit) != 0;
 		if (!pg_atomic_read_u32(&workers[i].running))
 			continue;
 		totals.running++;

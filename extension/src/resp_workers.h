@@ -15,7 +15,7 @@ typedef struct WorkerState
 	pg_atomic_uint32 clients;
 	pg_atomic_uint32 lacks_a_table;	   /* an attached table has been refused to it */
 	pg_atomic_uint64 loading;		   /* the hash of the key that it is reading from a table */
-	pg_atomic_uint64 abandoned_commit; /* in the WAL: the last that it stopped waiting for */
+	pg_atomic_uint64 abandoned_commit; /* in the WAL: the last that the standby may lack */
 } WorkerState;
 
 typedef struct WorkerTotals
@@ -26,6 +26,7 @@ typedef struct WorkerTotals
 	int max_clients;
 	int clients;
 	int peak_clients;
+	bool refuses_writes; /* until the standby has an abandoned commit */
 } WorkerTotals;
 
 extern WorkerState *workers;

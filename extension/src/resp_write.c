@@ -19,6 +19,7 @@
 
 #include "attachment.h"
 #include "counters.h"
+#include "hstore_input.h"
 #include "reply.h"
 #include "resp_commit.h"
 #include "resp_tables.h"
@@ -226,7 +227,8 @@ write_set(Output *output, const Slice *arguments, int count)
 			prepare(upsert_sql(relation, &table->mapping, default_expiry, &table->upsert_updates),
 					&table->mapping.key);
 
-	Returned has_the_key = execute(*upsert, SPI_OK_INSERT_RETURNING, &key, json);
+	Returned has_the_key =
+		execute(*upsert, SPI_OK_INSERT_RETURNING, &key, with_hstores_as_literals(relation, json));
 
 	SPI_finish();
 	PopActiveSnapshot();

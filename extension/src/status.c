@@ -93,6 +93,10 @@ pg_local_cache_health(PG_FUNCTION_ARGS)
 		reasons = lappend(reasons,
 						  psprintf("%d of %d RESP workers are running; the server's log says why",
 								   totals.running, totals.configured));
+	if (totals.refuses_writes)
+		reasons =
+			lappend(reasons, "RESP refuses writes until the synchronous standby has confirmed "
+							 "an earlier one; see pg_stat_replication");
 
 	return reply_jsonb(psprintf(
 		"{\"ready\": %s, \"reasons\": %s, \"preloaded\": %s, \"enabled\": %s, \"in_recovery\": %s, "

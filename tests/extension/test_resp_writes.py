@@ -63,6 +63,38 @@ def test_what_get_returns_can_be_set_without_loss(client, db):
     assert db.value("SELECT t::text FROM t") == before
 
 
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        ("hstore", r"""hstore(ARRAY['a', 'zoë', '"q" \', '=>, }', 'n', NULL, 'NULL', 'NULL', '', ''])"""),
+        ("hstore", "''"),
+        ("hstore", "NULL"),
+        ("labels", "'a=>1'"),
+        ("labels[]", "ARRAY[['a=>1', NULL], ['', 'b=>2, c=>3']]::labels[]"),
+        ("hstore[]", "'{}'"),
+    ],
+    ids=["awkward", "empty", "null", "domain", "array", "empty array"],
+)
+def test_an_hstore_goes_back_as_the_object_that_it_came_as(client, db, column, value):
+    db.run(f"""
+        CREATE EXTENSION hstore; CREATE DOMAIN labels AS hstore;
+        CREATE TABLE t (id int PRIMARY KEY, "h""1" {column}, j json);
+        INSERT INTO t VALUES (1, {value}, '{{"b": 1,  "a": 2}}')""")
+    attach_writable(db)
+    before, row = db.value("SELECT t::text FROM t"), client.call("GET", key(1))
+    assert [client.call("DEL", key(1)), client.call("SET", key(1), row + b"\n")] == [1, "OK"]
+    assert db.value("SELECT t::text FROM t") == before
+
+
+def test_an_hstore_may_be_a_literal_and_holds_only_strings(client, db):
+    db.run("CREATE EXTENSION hstore; CREATE TABLE t (id int PRIMARY KEY, h hstore, many hstore[])")
+    attach_writable(db)
+    assert client.set(key(1), h="a=>1", many=["b=>2", {"c": "3"}]) == "OK"
+    for wrong in ({"a": 1}, {"a": {"b": "c"}}, {"a": ["b"]}, [1], [True]):
+        assert client.set(key(1), h=wrong).sqlstate == "22023"
+    assert client.get(key(1)) == {"id": 1, "h": {"a": "1"}, "many": [{"b": "2"}, {"c": "3"}]}
+
+
 @pytest.mark.parametrize("storage", ["STORED", pytest.param("VIRTUAL", marks=pytest.mark.since(18))])
 def test_identity_and_generated_columns(client, db, storage):
     db.run(f"""
@@ -203,8 +235,12 @@ def test_a_lost_synchronous_standby_stalls_one_write_and_refuses_the_rest(start_
         # A first attempt may log the hint bits of the catalog pages that it reads.
         attempts = [outcome(client, "SET", key(1, "u"), "{}") for _ in range(3)]
         assert (attempts[-1], "08007" in attempts) == ("OK", False)
+    db.run("SET synchronous_commit = local")
+    [reason] = db.value("SELECT local_cache.health()")["reasons"]
+    assert "synchronous standby" in reason
 
     with standby_of(server) as standby:
+        wait_until(lambda: db.value("SELECT local_cache.health()")["ready"])
         wait_until(lambda: clients[1].set(key(2), v="dave") == "OK")
         wait_until(lambda: standby.stock.run("TABLE t") == [(2, "dave")])
 
