@@ -97,7 +97,15 @@ run_and_commit(Work work, Output *output, const Slice *arguments, int count)
 		CommitTransactionCommand();
 }
 
-/* Errors are the client's business, and may quote its data, so they are not logged. */
+/* Other errors are the client's business, and may quote its data, so they are not logged. */
+static bool
+concerns_the_operator(int code)
+{
+	return ERRCODE_TO_CATEGORY(code) == ERRCODE_INSUFFICIENT_RESOURCES ||
+		   ERRCODE_TO_CATEGORY(code) == ERRCODE_SYSTEM_ERROR || code == ERRCODE_DATA_CORRUPTED ||
+		   code == ERRCODE_INDEX_CORRUPTED;
+}
+
 static void
 abort_and_report(Output *output)
 {
@@ -107,6 +115,8 @@ abort_and_report(Output *output)
 
 	ErrorData *error = CopyErrorData();
 
+	if (concerns_the_operator(error->sqlerrcode))
+		EmitErrorReport();
 	FlushErrorState();
 	AbortOutOfAnyTransaction();
 	RESUME_INTERRUPTS();

@@ -130,6 +130,20 @@ def test_a_refused_set_changes_nothing(endpoint, client, row, sqlstate):
     assert client.mget(key(1), key(2)) == [ALICE, BOBBY]
 
 
+@pytest.mark.parametrize(
+    ("condition", "is_logged"),
+    [("disk_full", True), ("io_error", True), ("data_corrupted", True), ("check_violation", False)],
+)
+def test_only_the_servers_own_trouble_reaches_its_log(endpoint, client, condition, is_logged):
+    endpoint.writable_t().run(f"""
+        CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN RAISE {condition} USING MESSAGE = NEW.v; END $$;
+        CREATE TRIGGER fail BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION fail()""")
+    message = f"failed with {condition}"
+    assert message in client.set(key(1), v=message)
+    assert (message in endpoint.server.cluster.log_file.read_text()) == is_logged
+
+
 def test_del_deletes_all_its_keys_or_none(endpoint, client):
     db = endpoint.writable_t()
     db.run("CREATE TABLE referrer (id int REFERENCES t INITIALLY DEFERRED); INSERT INTO referrer VALUES (2)")
