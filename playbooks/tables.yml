@@ -1,11 +1,16 @@
 ---
 - name: Attach, detach and repair pg_local_cache's tables
-  hosts: pg_local_cache
+  hosts: "{{ 'pg_local_cache' if groups.pg_local_cache | default([]) else 'localhost' }}"
   become: true
   gather_facts: false
   # The members of a cluster wait for each other.
   strategy: linear
   tasks:
+    - name: Require hosts
+      ansible.builtin.import_role:
+        name: pg_local_cache.lifecycle.preflight
+        tasks_from: require_hosts.yml
+
     - name: Work under the run lock
       block:
         - name: Preflight

@@ -53,12 +53,15 @@ class Play:
             },
             steps=list(plan.get("steps", [])),
             leaves_restart_pending=bool(plan.get("pending_restart")),
-            is_refused="steps" not in plan,
+            is_refused=self.refusal(name) is not None,
         )
 
+    def refusal(self, host: str) -> str | None:
+        plan = self.registered(host, "preflight_plan")
+        return (self.registered(host, "preflight_trial") if "steps" in plan else plan).get("msg")
+
     def own_refusals(self) -> dict[str, str]:
-        plans = {host: self.registered(host, "preflight_plan") for host in self.hosts}
-        return {host: plan["msg"] for host, plan in plans.items() if plan and "steps" not in plan}
+        return {host: refusal for host in self.hosts if (refusal := self.refusal(host))}
 
     def declared(self, host: str, variable: str) -> Any:
         return self.registered(host, "preflight_declared").get("variables", {}).get(variable)

@@ -26,7 +26,7 @@ def quote(value: str) -> str:
 def unquote(token: str) -> str:
     def unescape(match: re.Match[str]) -> str:
         if match["octal"]:
-            return chr(int(match["octal"], 8))
+            return bytes([int(match["octal"], 8) % 256]).decode(errors="surrogateescape")
         return _ESCAPES.get(match["plain"], match["plain"]) if match["plain"] else "'"
 
     if not token.startswith("'"):

@@ -29,7 +29,7 @@ NO_PSYCOPG = (
 # Whatever defaults the role or the database sets, our statements mean the same and never wait for long.
 _SESSION_OPTIONS = (
     "-c search_path=pg_catalog,pg_temp -c statement_timeout=0 -c lock_timeout=5s -c jit=off "
-    "-c idle_session_timeout=0 "
+    "-c idle_session_timeout=0 -c standard_conforming_strings=on "
     r"-c default_transaction_isolation=read\ committed -c client_min_messages=error"
 )
 _BUSY_STATES = ("55P03", "40P01")
@@ -51,6 +51,8 @@ class Endpoint:
     host: str
     port: int
     user: str
+    # Of the managed server, even where this leads to its PgBouncer.
+    data_dir: Path
     account: Account
     is_read_only: bool = False
 
@@ -83,17 +85,26 @@ class Endpoint:
     def session(self, database: str) -> Session:
         options = f"{_SESSION_OPTIONS} -c default_transaction_read_only={self.is_read_only}"
         if self.is_read_only and not HAS_PSYCOPG:
-            return PsqlSession(Psql({**self._options(database), "options": options}, self.account))
-        return Session(self._open(database, options=options))
+            return PsqlSession(
+                Psql({**self._options(database), "options": options}, self.data_dir, self.account)
+            )
+        connection = self._open(database, options=options)
+        session = Session(connection)
+        # An older server refuses a connection that names this setting.
+        if connection.info.server_version >= 170000:
+            session.set("transaction_timeout", 0)
+        return session
 
     def console(self, password: str | None) -> Console:
+        if self.is_read_only and not HAS_PSYCOPG:
+            return PsqlConsole(Psql(self._options("pgbouncer"), self.data_dir, self.account, password))
         return Console(self._open("pgbouncer", password=password))
 
     def rejects_connections(self, database: str) -> bool:
         """True while the server starts, stops or recovers from a crash."""
         options = self._options(database)
         if not HAS_PSYCOPG:
-            return Psql(options, self.account).is_rejected()
+            return Psql(options, self.data_dir, self.account).is_rejected()
         conninfo = psycopg.conninfo.make_conninfo(**options)
         with self.account.assumed():
             return psycopg.pq.PGconn.ping(conninfo.encode()) == psycopg.pq.Ping.REJECT
@@ -169,9 +180,23 @@ class Console:
         except psycopg.Error as error:
             raise DatabaseError(error) from error
         if result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
-            raise Failure(result.error_message.decode(errors="replace").strip())
+            raise DatabaseError(psycopg.Error(result.error_message.decode(errors="replace")))
         names = [(result.fname(column) or b"").decode() for column in range(result.nfields)]
         return [
             {name: (result.get_value(row, column) or b"").decode() for column, name in enumerate(names)}
             for row in range(result.ntuples)
         ]
+
+
+class PsqlConsole(Console):
+    def __init__(self, psql: Psql) -> None:
+        self._psql = psql
+
+    def close(self) -> None:
+        """No connection outlasts a command."""
+
+    def command(self, words: Sequence[str], seconds: float) -> list[dict[str, str]]:
+        try:
+            return self._psql.records(" ".join(words), seconds)
+        except PsqlError as error:
+            raise DatabaseError(error) from error

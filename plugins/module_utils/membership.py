@@ -5,14 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import replication
-from .database import Session
 from .errors import Failure
 from .patroni import Patroni
 from .patroni_api import SYNCHRONOUS, is_true
 from .replication import CATCH_UP_SECONDS, Replication, Standby
+
+# The controller reads these records too, and has no use for psycopg.
+if TYPE_CHECKING:
+    from .database import Session
 
 
 @dataclass(frozen=True)

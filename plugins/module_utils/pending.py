@@ -39,16 +39,22 @@ def _file_errors(session: Session, needs_restart: set[str], ours: Path) -> list[
         """SELECT sourcefile, sourceline, lower(name) AS name, error FROM pg_file_settings
             WHERE error IS NOT NULL AND sourcefile IS NOT NULL ORDER BY seqno"""
     )
-    errors = [
+    return [
         f"{row.sourcefile}, line {row.sourceline}: {row.name + ': ' if row.name else ''}{row.error}"
         for row in rows
         if row.name not in needs_restart and Path(row.sourcefile) != ours
     ]
-    # A reload keeps the old rules when these are wrong, but a start fails.
-    return errors + session.column(
-        """SELECT format('%s, line %s: %s', current_setting('hba_file'), line_number, error)
-             FROM pg_hba_file_rules WHERE error IS NOT NULL"""
+
+
+def _hba_errors(session: Session, hba_file: str) -> list[str]:
+    """A reload keeps the old rules when these are wrong, but a start fails."""
+    # From PostgreSQL 16 on, a rule may be in an included file.
+    rules = session.rows(
+        "SELECT to_jsonb(rule) ->> 'file_name' AS file, line_number, error FROM pg_hba_file_rules AS rule"
     )
+    if not rules:
+        return [f"{hba_file}: it has no entries"]
+    return [f"{each.file or hba_file}, line {each.line_number}: {each.error}" for each in rules if each.error]
 
 
 def _tls_errors(settings: Mapping[str, str], data_dir: Path) -> list[str]:
@@ -56,8 +62,11 @@ def _tls_errors(settings: Mapping[str, str], data_dir: Path) -> list[str]:
     if settings["ssl"] != "on":
         return []
     certificate, key = data_dir / settings["ssl_cert_file"], data_dir / settings["ssl_key_file"]
-    if missing := [path for path in (certificate, key) if not path.is_file()]:
+    optional = [data_dir / settings[name] for name in ("ssl_ca_file", "ssl_crl_file") if settings[name]]
+    if missing := [path for path in (certificate, key, *optional) if not path.is_file()]:
         return [f"{path}: ssl is on, and this file is missing" for path in missing]
+    if key.stat().st_uid not in (0, data_dir.stat().st_uid):
+        return [f"{key}: this key belongs to neither root nor the server's account"]
     if key.stat().st_mode & (0o037 if key.stat().st_uid == 0 else 0o077):
         return [f"{key}: others have access to this key"]
     try:
@@ -108,7 +117,8 @@ def observe(
     )
     flagged = {row.name for row in rows if row.pending_restart}
     errors = _file_errors(session, flagged, configuration.settings_file)
-    errors += _tls_errors({row.name: row.setting for row in rows}, postmaster.data_dir)
+    settings = {row.name: row.setting for row in rows}
+    errors += _hba_errors(session, settings["hba_file"]) + _tls_errors(settings, postmaster.data_dir)
     on_restart = ["PostgreSQL's upgraded programs"] if postmaster.program_was_replaced() else []
     on_reload = []
     others = {PREFIX + name for name in configure.settings_of_others(configuration)}

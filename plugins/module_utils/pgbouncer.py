@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import socket
 import time
-from contextlib import closing, suppress
+from collections.abc import Collection, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
-from .database import Endpoint
-from .errors import Failure, suggestion
+from .database import Console, DatabaseError, Endpoint
+from .errors import Failure, listing, suggestion
+from .system import is_local, wait_until
 from .table_list import quoted
 
-
-def is_local(host: str) -> bool:
-    """Whether a name means whichever machine uses it."""
-    return host[:1] in "/@" or host in ("localhost", "::1") or host.startswith("127.")
+Row = dict[str, str]
 
 
 def _is_this_machine(host: str) -> bool:
@@ -26,6 +25,70 @@ def _is_this_machine(host: str) -> bool:
     return False
 
 
+def _hosts(row: Row) -> list[str]:
+    """A database may lead to several in turn. An empty one is a socket."""
+    return row["host"].split(",")
+
+
+@dataclass(frozen=True)
+class Admin:
+    """One login to the console."""
+
+    console: Console
+    timeout: float
+
+    def show(self, subject: str) -> list[Row]:
+        return self.console.command(["SHOW", subject], self.timeout)
+
+    def refusal_of(self, verb: str, database: str, *expected: str) -> str | None:
+        """Which of the expected errors the command met, if any."""
+        try:
+            self.console.command([verb, quoted(database)], self.timeout)
+        except DatabaseError as error:
+            if found := [words for words in expected if words in str(error)]:
+                return found[0]
+            raise
+        return None
+
+    def is_wholly_paused(self) -> bool:
+        """Its own database cannot be paused, but first it checks our right to ask."""
+        return self.refusal_of("PAUSE", "pgbouncer", "already suspended", "admin db") == "already suspended"
+
+    def _listed(self) -> dict[str, Row]:
+        return {row["name"]: row for row in self.show("DATABASES") if row["name"] != "pgbouncer"}
+
+    def databases(self, candidates: Collection[str]) -> dict[str, Row]:
+        """What the fallback entry * serves is listed only while it is in use, and just after it is named."""
+        rows = self._listed()
+        for name in candidates:
+            # PgBouncer may put it away again between the two commands.
+            for _ in range(3):
+                if name in rows or name == "pgbouncer":
+                    break
+                if self.refusal_of("WAIT_CLOSE", name, "no such database"):
+                    return rows
+                rows |= self._listed()
+        return rows
+
+    def lasting_sessions(self, databases: Collection[str]) -> list[str]:
+        """Databases with a client that keeps its server connection for as long as PAUSE would wait."""
+        by_session = {row["database"] for row in self.show("POOLS") if row["pool_mode"] == "session"}
+
+        def linked() -> set[tuple[str, str, str]]:
+            return {
+                (row["database"], row["ptr"], row["connect_time"])
+                for row in self.show("CLIENTS")
+                if row["link"]
+                and row["database"] in databases
+                and (row["database"] in by_session or row.get("replication", "none") != "none")
+            }
+
+        clients = linked()
+        if not clients or wait_until(lambda: not clients & linked(), self.timeout, interval=0.1):
+            return []
+        return sorted({database for database, *_ in clients & linked()})
+
+
 @dataclass(frozen=True)
 class PgBouncer:
     endpoint: Endpoint
@@ -33,65 +96,88 @@ class PgBouncer:
     databases: list[str]
     timeout: float
 
-    def _command(self, *words: str, seconds: float | None = None) -> list[dict[str, str]]:
+    @contextmanager
+    def _admin(self) -> Iterator[Admin]:
+        place = f"PgBouncer at {self.endpoint.host}, port {self.endpoint.port},"
         try:
             with closing(self.endpoint.console(self.password)) as console:
-                return console.command(words, self.timeout if seconds is None else seconds)
-        except Failure as error:
+                yield Admin(console, self.timeout)
+        except TimeoutError:
+            raise Failure(f"{place} did not answer within {self.timeout:g} s. See its log.") from None
+        except DatabaseError as error:
             raise Failure(
-                f"PgBouncer at {self.endpoint.host}, port {self.endpoint.port}, refused {words[0]}: {error}\n"
+                f"{place} refused: {error}\n"
                 "Check the pg_local_cache_pgbouncer variables, and that the user is in admin_users."
             ) from error
 
-    def _rows(self) -> dict[str, dict[str, str]]:
-        return {row["name"]: row for row in self._command("SHOW", "DATABASES") if row["name"] != "pgbouncer"}
-
-    def _paused(self) -> dict[str, bool]:
-        return {name: row["paused"] == "1" for name, row in self._rows().items()}
-
     def targets(self, databases: list[str]) -> set[tuple[str, int]]:
         """Where these databases lead just now."""
-        rows = (row for name, row in self._rows().items() if name in databases)
+        with self._admin() as admin:
+            rows = [row for name, row in admin.databases(databases).items() if name in databases]
         is_elsewhere = not _is_this_machine(self.endpoint.host)
-        hosts = ((row["host"], int(row["port"])) for row in rows)
         return {
-            (self.endpoint.host if not host or (is_elsewhere and is_local(host)) else host, port)
-            for host, port in hosts
+            (self.endpoint.host if not host or (is_elsewhere and is_local(host)) else host, int(row["port"]))
+            for row in rows
+            for host in _hosts(row)
         }
 
-    def _leads_here(self, row: dict[str, str], port: int) -> bool:
+    def _leads_here(self, row: Row, port: int) -> bool:
         """Loopback and sockets mean PgBouncer's own host, which may be another."""
-        host = self.endpoint.host if is_local(row["host"]) else row["host"]
-        return row["port"] == str(port) and _is_this_machine(host)
+        hosts = (self.endpoint.host if is_local(host) else host for host in _hosts(row))
+        return row["port"] == str(port) and any(map(_is_this_machine, hosts))
 
-    def databases_to_pause(self, only_local_port: int | None = None) -> list[str]:
-        """Those that someone else has paused are not ours to resume."""
-        rows, paused = self._rows(), self._paused()
-        for name in self.databases:
-            if name not in paused:
+    def _require_one_process(self, admin: Admin) -> None:
+        """Otherwise PAUSE could reach one process and RESUME another."""
+        shares_port = any(
+            row["key"] == "so_reuseport" and row["value"] != "0" for row in admin.show("CONFIG")
+        )
+        if shares_port and self.endpoint.host[0] not in "/@":
+            raise Failure(
+                f"With so_reuseport, port {self.endpoint.port} may lead to another PgBouncer each time. "
+                "Name the socket directory of one in pg_local_cache_pgbouncer_host."
+            )
+
+    def databases_to_pause(self, served: Collection[str], only_local_port: int | None = None) -> list[str]:
+        """Changes nothing. `served` are the server's databases. Others' pauses are not ours to resume."""
+        with self._admin() as admin:
+            self._require_one_process(admin)
+            if admin.is_wholly_paused():
+                return []
+            rows = admin.databases(self.databases or served)
+            if unknown := [name for name in self.databases if name not in rows]:
                 raise Failure(
-                    f"PgBouncer has no database {name}.{suggestion(name, paused)} "
+                    f"PgBouncer has no database {unknown[0]}.{suggestion(unknown[0], rows)} "
                     "Correct pg_local_cache_pgbouncer_databases."
                 )
-        names = (name for name in self.databases or paused if not paused[name])
-        return [
-            name for name in names if not only_local_port or self._leads_here(rows[name], only_local_port)
-        ]
+            names = [
+                name
+                for name in self.databases or rows
+                if rows[name]["paused"] == "0"
+                and (not only_local_port or self._leads_here(rows[name], only_local_port))
+            ]
+            if lasting := admin.lasting_sessions(names):
+                raise Failure(
+                    f"PgBouncer cannot pause {listing(lasting)}, where clients keep a server connection for "
+                    "their whole session. Use transaction pooling, or list only the other databases in "
+                    "pg_local_cache_pgbouncer_databases."
+                )
+        return names
 
     def pause(self, databases: list[str]) -> None:
-        deadline = time.monotonic() + self.timeout
-        for name in databases:
-            try:
-                self._command("PAUSE", quoted(name), seconds=deadline - time.monotonic())
-            except TimeoutError:
-                raise Failure(
-                    f"PgBouncer could not pause {name} within {self.timeout:g} s, so the server was not "
-                    "restarted. A transaction is still open, or the pool is in session mode. Run again, "
-                    "or raise pg_local_cache_pgbouncer_timeout_seconds."
-                ) from None
+        with self._admin() as admin:
+            deadline = time.monotonic() + self.timeout
+            for name in databases:
+                try:
+                    admin.console.command(["PAUSE", quoted(name)], deadline - time.monotonic())
+                except TimeoutError:
+                    raise Failure(
+                        f"PgBouncer could not pause {name} within {self.timeout:g} s, so the server was not "
+                        "restarted. A transaction is still open. Run again, or raise "
+                        "pg_local_cache_pgbouncer_timeout_seconds."
+                    ) from None
 
     def resume(self, databases: list[str]) -> None:
-        paused = self._paused()
-        for name in databases:
-            if paused.get(name):
-                self._command("RESUME", quoted(name))
+        """Without looking first, since a paused database of the fallback entry may not be listed."""
+        with self._admin() as admin:
+            for name in databases:
+                admin.refusal_of("RESUME", name, "is not paused", "no such database")

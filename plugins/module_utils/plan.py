@@ -135,9 +135,8 @@ def _put_into_force(plan: Plan, observed: Observed, declared: Declared, wanted: 
         if observed.manager.obstacle:
             plan.refusals.append(observed.manager.obstacle)
         others = pending.on_restart + pending.on_reload
-        # With as many workers as before, a new sum comes from a change to the value that we add to.
-        slots = wanted.settings.get(SLOTS)
-        if slots and int(slots) != observed.slots.running and 0 < wanted.workers == observed.running.workers:
+        moves_slots = plan.slots != observed.slots.running or wanted.workers > observed.running.workers
+        if moves_slots and observed.slots.base_has_changed and SLOTS not in others:
             others.append(SLOTS)
         if others and not declared.allow_pending_changes:
             plan.refusals.append(

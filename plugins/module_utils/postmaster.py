@@ -102,7 +102,7 @@ class Postmaster:
     @classmethod
     def of(cls, data_dir: Path) -> Postmaster | None:
         lines = _pid_file(data_dir)
-        postmaster = cls(data_dir, int(lines[0])) if lines else None
+        postmaster = cls(data_dir, int(lines[0])) if lines and lines[0].isdecimal() else None
         return postmaster if postmaster and postmaster.is_running() else None
 
     @property

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import json
 import os
 import re
@@ -14,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import Failure
-from .postmaster import Postmaster, data_dir_behind
+from .postmaster import Postmaster
 from .system import Account
 
 
@@ -47,10 +49,9 @@ def _row(line: str) -> Any:
     return _row_type(names)(*values)
 
 
-def _program(socket_dir: Path, port: int, account: Account) -> str:
-    data_dir = data_dir_behind(socket_dir, port)
+def _program(data_dir: Path, account: Account) -> str:
     places = [os.environ.get("PATH", os.defpath)]
-    if postmaster := data_dir and Postmaster.of(data_dir):
+    if postmaster := Postmaster.of(data_dir):
         with account.assumed():
             places.insert(0, os.path.dirname(os.readlink(postmaster.proc / "exe")))
     if program := shutil.which("psql", path=os.pathsep.join(places)):
@@ -61,24 +62,37 @@ def _program(socket_dir: Path, port: int, account: Account) -> str:
 class Psql:
     """A process for each statement, which is a SELECT, a SHOW or an EXPLAIN in JSON. Values come as JSON."""
 
-    def __init__(self, connection: Mapping[str, Any], account: Account) -> None:
+    def __init__(
+        self, connection: Mapping[str, Any], data_dir: Path, account: Account, password: str | None = None
+    ) -> None:
         words = (
             "{}='{}'".format(key, re.sub(r"['\\]", r"\\\g<0>", str(each))) for key, each in connection.items()
         )
         self._command = [
-            _program(Path(connection["host"]), connection["port"], account),
+            _program(data_dir, account),
             *("--no-psqlrc", "--no-password", "--quiet", "--no-align", "--tuples-only"),
             *("--set=ON_ERROR_STOP=1", "--set=VERBOSITY=verbose", f"--dbname={' '.join(words)}"),
         ]
         identity = {"user": account.uid, "group": account.gid, "extra_groups": []}
-        self._identity: dict[str, Any] = identity if os.geteuid() == 0 else {}
+        self._options: dict[str, Any] = identity if os.geteuid() == 0 else {}
+        if password:
+            self._options["env"] = {**os.environ, "PGPASSWORD": password}
         self._settings = ""
 
-    def _run(self, statement: str) -> str:
+    def _run(self, statement: str, *flags: str, seconds: float | None = None) -> str:
         script = f"{self._settings}{statement};\n".encode()
-        done = subprocess.run(
-            self._command, input=script, capture_output=True, cwd="/", check=False, **self._identity
-        )
+        try:
+            done = subprocess.run(
+                [*self._command, *flags],
+                input=script,
+                capture_output=True,
+                cwd="/",
+                timeout=seconds,
+                check=False,
+                **self._options,
+            )
+        except subprocess.TimeoutExpired:
+            raise TimeoutError from None
         if done.returncode:
             raise PsqlError(done.stderr.decode(errors="replace"))
         return str(done.stdout, errors="replace")
@@ -96,6 +110,11 @@ class Psql:
             f" FROM (\n{query}\n) AS result"
         )
         return [_row(line) for line in output.split("\n") if line]
+
+    def records(self, command: str, seconds: float) -> list[dict[str, str]]:
+        """Values as text, for a server that is not PostgreSQL."""
+        output = self._run(command, "--csv", "--pset=tuples_only=off", seconds=seconds)
+        return list(csv.DictReader(io.StringIO(output)))
 
     def is_rejected(self) -> bool:
         try:

@@ -5,9 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from .database import Session
 from .system import wait_until
+
+# The controller reads these records too, and has no use for psycopg.
+if TYPE_CHECKING:
+    from .database import Session
 
 # A standby that needs longer to replay what is already written counts as lagging.
 CATCH_UP_SECONDS = 5

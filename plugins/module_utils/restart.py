@@ -55,6 +55,17 @@ class Restarter:
     def finish_interrupted(self, state: State) -> None:
         self._job(state).finish_interrupted()
 
+    def databases_to_pause(self) -> list[str]:
+        if self.pgbouncer is None:
+            return []
+        with self.server.cluster_session() as session:
+            served = session.column(
+                "SELECT datname FROM pg_database WHERE datallowconn AND NOT datistemplate"
+            )
+            # A standby's restart is no reason to hold the primary's clients.
+            only_port = self.server.port if replication.is_standby(session) else None
+        return self.pgbouncer.databases_to_pause(served, only_port)
+
     def _journal(self, turn: Turn, configuration: Configuration) -> Journal:
         server, postmaster, wanted = self.server, self.server.postmaster(), self.server.staged(configuration)
         stderr, running = postmaster.stderr_name(), server.running()
@@ -129,11 +140,9 @@ class Restarter:
         if (leads := self._leads(turn)) and turn.waiting:
             return Outcome()
         successor = self._successor(turn) if leads else None
-        # A standby's restart is no reason to hold the primary's clients.
-        only_port = server.port if server.is_standby() else None
         journal = replace(
             self._journal(turn, server.configuration()),
-            paused_databases=self.pgbouncer.databases_to_pause(only_port) if self.pgbouncer else [],
+            paused_databases=self.databases_to_pause(),
             keeps_up=keeps_up and not successor,
             successor=successor,
             is_replica=bool(patroni) and not leads,

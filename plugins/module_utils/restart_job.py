@@ -137,7 +137,7 @@ class Job:
         return run_detached("restart", job, 6 * self.timeout + 60)
 
     def _pause(self) -> None:
-        if self.pgbouncer:
+        if self.pgbouncer and self.journal.paused_databases:
             self.pgbouncer.pause(self.journal.paused_databases)
 
     def _resume(self) -> None:

@@ -37,7 +37,9 @@ class Server(Location):
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(options)
         self.database: str = options["database"]
-        self.endpoint = Endpoint(str(self.socket_dir), self.port, options["user"], self.account)
+        self.endpoint = Endpoint(
+            str(self.socket_dir), self.port, options["user"], self.data_dir, self.account
+        )
 
     def session(self, database: str | None = None) -> Session:
         return self.endpoint.session(database or self.database)

@@ -160,3 +160,8 @@ def remove_empty_directories(*paths: Path) -> None:
 
 def processes() -> list[Path]:
     return [entry for entry in Path("/proc").iterdir() if entry.name.isdigit()]
+
+
+def is_local(host: str) -> bool:
+    """Whether a name means whichever machine uses it."""
+    return host[:1] in "/@" or host in ("localhost", "::1") or host.startswith("127.")

@@ -35,6 +35,15 @@ class Slots:
     # By others' workers that are there to stay.
     taken: int = 0
 
+    @property
+    def base_has_changed(self) -> bool:
+        """Since the server started. Our own assignment hides that from pending_restart."""
+        is_sum = self.running_is_ours or self.floor > 0
+        before = self.running - self.running_workers * is_sum
+        # Replication keeps slots that our workers no longer use, so there a smaller base proves nothing.
+        may_hold_spare = self.is_replicated or (is_sum and not self.running_workers)
+        return not self.overridden and (self.base > before or (self.base < before and not may_hold_spare))
+
     def cron_problems(self) -> list[str]:
         """One slot for its launcher, and one for the sweep."""
         if self.base - self.taken >= 2:

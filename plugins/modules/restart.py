@@ -25,10 +25,12 @@ options:
     type: list
     elements: str
     default: []
-  only_finish:
-    description: Only finish a restart whose job was killed, by starting the server and resuming PgBouncer.
-    type: bool
-    default: false
+  only:
+    description: >-
+      V(finish) only finishes a restart whose job was killed, by starting the server and resuming PgBouncer.
+      V(try_pgbouncer) only proves that PgBouncer could be paused, and changes nothing.
+    type: str
+    choices: [finish, try_pgbouncer]
   long_transaction_seconds:
     description: A transaction that has been open this long delays the restart.
     type: int
@@ -104,6 +106,7 @@ from dataclasses import replace
 
 from ..module_utils.changing import changing
 from ..module_utils.drain import Drain
+from ..module_utils.errors import listing
 from ..module_utils.module import LEADER_RESTART, MEMBERS, SERVER, Parameters, Result, run_module
 from ..module_utils.pgbouncer import PgBouncer
 from ..module_utils.restart import Restarter, Turn
@@ -115,7 +118,7 @@ OPTIONS = {
     **MEMBERS,
     "members_restarted": {"type": "list", "elements": "str", "default": []},
     "members_waiting": {"type": "list", "elements": "str", "default": []},
-    "only_finish": {"type": "bool", "default": False},
+    "only": {"type": "str", "choices": ["finish", "try_pgbouncer"]},
     "long_transaction_seconds": {"type": "int", "default": 5},
     "drain_timeout_seconds": {"type": "int", "default": 60},
     "interrupt_transactions": {"type": "bool", "default": False},
@@ -142,21 +145,34 @@ def pgbouncer_of(server: Server, options: Parameters) -> "PgBouncer | None":
     return PgBouncer(endpoint, options["password"], options["databases"], options["timeout_seconds"])
 
 
+def restarter_of(server: Server, parameters: Parameters) -> Restarter:
+    drain = Drain(
+        parameters["long_transaction_seconds"],
+        parameters["drain_timeout_seconds"],
+        parameters["interrupt_transactions"],
+    )
+    pgbouncer = pgbouncer_of(server, parameters["pgbouncer"] or {})
+    return Restarter(server, drain, pgbouncer, parameters["start_timeout_seconds"])
+
+
+def try_pgbouncer(parameters: Parameters) -> Result:
+    server = Server(parameters["server"])
+    server.endpoint = server.endpoint.for_reading()
+    databases = restarter_of(server, parameters).databases_to_pause()
+    return {"changed": False, "summary": [f"PgBouncer would pause {listing(databases) or 'nothing'}."]}
+
+
 def work(parameters: Parameters, check_mode: bool) -> Result:
+    if parameters["only"] == "try_pgbouncer":
+        return try_pgbouncer(parameters)
     with changing(parameters, check_mode) as server:
-        drain = Drain(
-            parameters["long_transaction_seconds"],
-            parameters["drain_timeout_seconds"],
-            parameters["interrupt_transactions"],
-        )
-        pgbouncer = pgbouncer_of(server, parameters["pgbouncer"] or {})
-        restarter = Restarter(server, drain, pgbouncer, parameters["start_timeout_seconds"])
+        restarter = restarter_of(server, parameters)
         if unfinished := server.interrupted_restart():
             if check_mode:
                 return {"changed": True, "summary": ["An interrupted restart would be finished."]}
             restarter.finish_interrupted(unfinished)
         summary = ["An interrupted restart was finished."] if unfinished else []
-        if parameters["only_finish"] or not server.running().restart_reasons(server.staged()):
+        if parameters["only"] or not server.running().restart_reasons(server.staged()):
             return {"changed": bool(unfinished), "summary": summary}
         if check_mode:
             return {"changed": True, "summary": ["The server would be restarted."]}

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from ..module_utils import pgbouncer
 from ..module_utils.errors import listing
 from ..module_utils.membership import Member, Membership
+from ..module_utils.system import is_local
 
 Item = TypeVar("Item")
 
@@ -38,7 +38,7 @@ class Host:
     def pooled_databases(self) -> set[tuple[str, int, str | None]]:
         """What it would pause, by PgBouncer's address and port. None stands for every database."""
         host, port = self.variables.get("pgbouncer_host") or "", self.variables.get("pgbouncer_port")
-        address = self.variables.get("machine", self.name) if pgbouncer.is_local(host) else host
+        address = self.variables.get("machine", self.name) if is_local(host) else host
         return (
             {(address, port, name) for name in self.variables.get("pgbouncer_databases") or [None]}
             if port

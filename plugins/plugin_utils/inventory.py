@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 from ansible.module_utils.common.validation import check_type_bool
+from ansible.module_utils.common.yaml import yaml_load
 
 from ..module_utils import resp_token, settings, store_list, table_list
 from ..module_utils.errors import Failure, raise_all, suggestion
@@ -17,7 +18,7 @@ PREFIX = "pg_local_cache_"
 COLLECTION = Path(__file__).resolve().parents[2]
 # By role. Preflight declares the variables that have no role of their own.
 SPECS: dict[str, dict[str, Any]] = {
-    path.parents[1].name: yaml.safe_load(path.read_text())["argument_specs"]["main"]
+    path.parents[1].name: yaml_load(path.read_text())["argument_specs"]["main"]
     for path in sorted(COLLECTION.glob("roles/*/meta/argument_specs.yml"))
 }
 OPTIONS: dict[str, dict[str, Any]] = {

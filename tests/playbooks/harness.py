@@ -17,8 +17,9 @@ from devtools.playbooks import Controller
 from devtools.waiting import eventually
 from plugins.module_utils import artifact
 from plugins.module_utils.compiler import Toolchain
+from plugins.module_utils.database import Endpoint
 from plugins.module_utils.postmaster import Postmaster
-from plugins.module_utils.system import Platform
+from plugins.module_utils.system import Account, Platform
 
 DATABASE = "app"
 FAILS_TO_START = 'if (!is_rehearsal) elog(FATAL, "refusing to start");'
@@ -242,6 +243,11 @@ class Host:
             "preload": self.setting("shared_preload_libraries"),
             "rows": self.sql("SELECT md5(string_agg(items::text, '' ORDER BY id)) FROM items"),
         }
+
+
+def scratch_endpoint(cluster):
+    data_dir = cluster.data_dir
+    return Endpoint(str(cluster.socket_dir), cluster.port, "postgres", data_dir, Account.owning(data_dir))
 
 
 class HeldShutdown:

@@ -27,6 +27,7 @@ def test_check_rollout_rerun_and_rollback(host):
     assert host.setting("pg_local_cache.memory_budget_mb") == "32"
     assert host.sql("SELECT sql_cache_hits_total FROM local_cache.metrics()") > 0
     assert host.starts == 2
+    assert "included:" not in first.output
 
     rolled_out = host.snapshot()
     second = controller.run("rollout.yml")

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from devtools.machine import install_packages, run
+from devtools.playbooks import PLAYBOOKS, Controller
 from plugins.module_utils import artifact
-from tests.playbooks.harness import eventually
+from tests.playbooks.harness import eventually, scratch_endpoint
 
 
 def test_all_problems_are_reported_at_once(host):
@@ -101,6 +102,39 @@ def test_an_error_already_in_the_configuration(host, file, line, words):
     assert words in host.plan_refusal(allow_pending_changes=True)
 
 
+def test_a_pg_hba_conf_without_entries(host):
+    (host.cluster.data_dir / "pg_hba.conf").write_text("# none\n")
+    assert "pg_hba.conf: it has no entries" in host.plan_refusal()
+
+
+def test_an_error_in_a_file_that_pg_hba_conf_includes(host):
+    if host.cluster.installation.major < 16:
+        pytest.skip("needs PostgreSQL 16")
+    (host.cluster.data_dir / "more.hba").write_text("local all all trusty\n")
+    with (host.cluster.data_dir / "pg_hba.conf").open("a") as conf:
+        print("include more.hba", file=conf)
+    assert "more.hba, line 1: invalid authentication method" in host.plan_refusal()
+
+
+def test_a_databases_own_defaults_do_not_reach_our_sessions(host):
+    wanted = {"standard_conforming_strings": "on"}
+    host.sql("ALTER DATABASE app SET standard_conforming_strings = off")
+    if host.cluster.installation.major >= 17:
+        wanted["transaction_timeout"] = "0"
+        host.sql("ALTER DATABASE app SET transaction_timeout = '1min'")
+    with scratch_endpoint(host.cluster).session("app") as session:
+        assert {name: session.value(f"SHOW {name}") for name in wanted} == wanted
+
+
+@pytest.mark.parametrize("playbook", sorted(path.name for path in PLAYBOOKS.glob("*.yml")))
+def test_an_inventory_without_the_group(tmp_path, playbook):
+    (inventory := tmp_path / "hosts.ini").write_text("[pg_localcache]\ndb0\n")
+    outcome = Controller(inventory).attempt(playbook)
+    assert not outcome.succeeded
+    assert outcome.output.count("TASK [") == 1
+    assert " ".join(outcome.output.split()).count("no hosts in the group pg_local_cache") == 1
+
+
 def test_a_certificate_that_would_not_load_again(host):
     def new_pair(certificate, key):
         paths = ["-out", host.cluster.data_dir / certificate, "-keyout", host.cluster.data_dir / key]
@@ -111,6 +145,11 @@ def test_a_certificate_that_would_not_load_again(host):
     host.cluster.configure({"ssl": "on"})
     host.cluster.pg_ctl("restart")
     assert "restart" in host.plan()["steps"]
+    host.cluster.configure({"ssl_ca_file": "authority.crt"})
+    host.cluster.pg_ctl("reload")
+    eventually(lambda: host.setting("ssl_ca_file"))
+    assert "authority.crt: ssl is on, and this file is missing" in host.plan_refusal()
+    new_pair("authority.crt", "authority.key")
     new_pair("server.crt", "renewed.key")
     assert "server.key: this is not the key of" in host.plan_refusal()
     (host.cluster.data_dir / "server.key").chmod(0o644)
@@ -218,3 +257,11 @@ def test_a_state_file_of_a_newer_release(cached_host):
     (state,) = cached_host.state_dir.glob("*/state.json")
     state.write_text('{"version": 2}')
     assert "written by a newer release" in cached_host.plan_refusal(goal="rollback")
+
+
+def test_monitoring_is_refused_before_the_restart(host):
+    before = host.snapshot()
+    outcome = host.controller(monitoring=True, exporter_address="db.example").attempt("rollout.yml")
+    assert not outcome.succeeded
+    assert outcome.says("Give an IP address"), outcome.output
+    assert (host.starts, host.snapshot()) == (1, before)

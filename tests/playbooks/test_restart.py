@@ -151,10 +151,10 @@ def test_a_slow_start_is_never_restarted_again(host):
     assert "was left to finish its recovery" in host.refusal("restart", start_timeout_seconds=1)
     starting = host.cluster.postmaster_pid
     assert "was left to finish its recovery" in host.refusal(
-        "restart", only_finish=True, start_timeout_seconds=1
+        "restart", only="finish", start_timeout_seconds=1
     )
     gate.touch()
-    host.module("restart", only_finish=True)
+    host.module("restart", only="finish")
     assert host.cluster.postmaster_pid == starting
 
 

@@ -7,10 +7,8 @@ from contextlib import suppress
 import psycopg
 
 from plugins.module_utils import catalog
-from plugins.module_utils.database import Endpoint
-from plugins.module_utils.system import Account
 from plugins.module_utils.table_list import TableName
-from tests.playbooks.harness import eventually
+from tests.playbooks.harness import eventually, scratch_endpoint
 
 WIDE = ", ".join(f"k{number}" for number in range(16))
 SHAPES = f"""
@@ -51,10 +49,7 @@ def test_preflight_judges_tables_as_attach_table_does(cached_host):
                 WHERE oid >= 16384 AND relkind <> 't' OR relname IN ('pg_class', 'sql_features')"""
         )
         names = [TableName(*row) for row in rows]
-        endpoint = Endpoint(
-            str(cluster.socket_dir), cluster.port, "postgres", Account.owning(cluster.data_dir)
-        )
-        with endpoint.session("app") as session:
+        with scratch_endpoint(cluster).session("app") as session:
             foreseen = {
                 name for name, each in catalog.candidates(session, names).items() if not each.obstacle
             }

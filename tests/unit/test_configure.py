@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from plugins.module_utils import configure, preload
 from plugins.module_utils.conffile import Configuration, quote, unquote
 from plugins.module_utils.errors import Failure
-from plugins.module_utils.settings import Target
+from plugins.module_utils.settings import Target, slots_from
 
 ENTRIES = st.sampled_from(
     ["auto_explain", " citus", "$libdir/x ", '"a,b"', '"q""uote" ', "my_pg_local_cache", "it's", "c:\\d"]
@@ -113,3 +113,12 @@ def test_only_assignments_that_beat_ours_are_obstacles(configuration_of):
         "command line"
         in configure.obstacles(configuration_of(), {"pg_local_cache.cache_entries": "2"}, wanted)[0]
     )
+
+
+@pytest.mark.parametrize("text", ["16", " 16 ", "+16", "020", "0x10", "16.0", "15.6", "1.6e1"])
+def test_every_spelling_of_a_whole_number(text):
+    assert slots_from(text) == 16
+
+
+def test_octal_escapes_are_bytes():
+    assert unquote(r"'caf\303\251'").encode(errors="surrogateescape") == "caf\u00e9".encode()

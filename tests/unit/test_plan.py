@@ -276,7 +276,7 @@ def test_resp_is_prepared_before_the_restart_and_cleaned_up_after_it(rolled_out,
         ({"resp": Resp(roles={"earlier": Role(owns=["a database"])})}, "REASSIGN OWNED"),
         ({"resp": Resp(port_obstacle="Address already in use")}, "Free the port"),
         ({"slots": Slots(overridden="on the command line")}, "Move it to postgresql.conf"),
-        ({"slots": Slots(base=262140)}, "past its limit"),
+        ({"slots": Slots(base=262140, running=262140)}, "past its limit"),
     ],
 )
 def test_resp_refusals(rolled_out, changes, words):
@@ -290,6 +290,25 @@ def test_a_changed_max_worker_processes_is_someone_elses_pending_change(serving_
     assert "pending changes into force: max_worker_processes" in refusal
     allowed = plan_rollout(observed, replace(WITH_RESP, allow_pending_changes=True))
     assert "max_worker_processes from 12 to 20" in allowed.steps["restart"][0]
+
+
+@pytest.mark.parametrize("base", [6, 8, 16])
+@pytest.mark.parametrize(("before", "after"), [(0, 4), (4, 6), (4, 1), (4, 0)])
+def test_it_is_so_too_when_the_workers_change(rolled_out, serving_resp, base, before, after):
+    slots = Slots(base=base, running=8 + before, running_is_ours=bool(before), running_workers=before)
+    observed = (serving_resp if before else rolled_out)(slots=slots)
+    declared = (
+        replace(WITH_RESP, settings=WITH_RESP.settings | {"workers": str(after)}) if after else DECLARED
+    )
+    refusals = " ".join(plan_rollout(observed, declared).refusals)
+    assert ("into force: max_worker_processes" in refusals) == (base != 8)
+
+
+def test_slots_that_replication_has_kept_are_nobodys_pending_change():
+    assert not Slots(running=12, running_is_ours=True, running_workers=1, is_replicated=True).base_has_changed
+    assert not Slots(running=12, running_is_ours=True).base_has_changed
+    assert not Slots(running=8, floor=12, is_replicated=True).base_has_changed
+    assert Slots(base=10, running=12, running_workers=4, floor=14, is_replicated=True).base_has_changed
 
 
 @pytest.mark.parametrize(

@@ -31,8 +31,14 @@
     leader_restart: "{{ preflight_declared.variables.patroni_leader_restart }}"
     allow_low_memory: "{{ preflight_declared.variables.allow_low_memory }}"
   register: preflight_plan
-  # A refusal bears on the whole cluster, and is told two tasks further on.
+  # A refusal bears on the whole cluster, and is told after the judgement.
   failed_when: false
+
+- name: Try what the restart depends on
+  ansible.builtin.include_tasks: trials.yml
+  when:
+    - "'restart' in preflight_plan.steps | default([])"
+    - preflight_declared.variables.pgbouncer_port is truthy or preflight_declared.variables.monitoring
 
 - name: Judge each cluster as a whole
   pg_local_cache.lifecycle.fleet:
