@@ -53,6 +53,8 @@ class Member:
     outruns_standbys: bool = False
     # Databases of a standby from which only its primary can drop the extension.
     inherited_extensions: list[str] = field(default_factory=list)
+    # Where pg_cron would have to connect for the sweep, unless it uses background workers.
+    sweep_address: str | None = None
 
     @classmethod
     def load(cls, fields: Mapping[str, Any]) -> Member:

@@ -216,6 +216,7 @@ def work(parameters: Parameters, check_mode: bool) -> Result:
         token_fingerprint=token_file.fingerprint(observed.replication.system_id),
         outruns_standbys=plan.outruns_standbys,
         inherited_extensions=plan.inherited_extensions,
+        sweep_address=observed.stores.sweep_address(declared.stores) if observed.stores else None,
     )
     if plan.refusals:
         return {

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from ..module_utils.errors import listing
 from ..module_utils.membership import Member, Membership
+from ..module_utils.store_steps import address_problems
 from ..module_utils.system import is_local
 
 Item = TypeVar("Item")
@@ -233,6 +234,7 @@ def refusals(cluster: Cluster, goal: str, silent: Collection[str] = ()) -> list[
         ]
     if goal == "rollout":
         found += _disagreements(cluster.hosts, _SHARED)
+        found += address_problems({host.name: host.member.sweep_address for host in cluster.hosts})
     for group in (each for each in cluster.groups if each.memberships):
         found += _disagreements(group.hosts, ["restart"] if goal == "rollback" else _SHARED_UNDER_PATRONI)
         if not _needs_every_member(group.hosts, goal):
