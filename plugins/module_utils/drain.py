@@ -24,6 +24,15 @@ SELECT format('%%s (process %%s, user %%s, application %%L)',
    AND (is_backup OR backend_type = 'client backend' AND age >= make_interval(secs => %s))
  ORDER BY xact_start
 """
+# A shutdown refuses connections until the archiver has caught up. One that fails gives up within seconds.
+_ARCHIVER_LAG = """
+SELECT round(extract(epoch FROM clock_timestamp() - min(modification)))
+  FROM pg_ls_archive_statusdir(), pg_stat_archiver
+ WHERE name LIKE '%.ready' AND coalesce(last_failed_time <= last_archived_time, last_failed_time IS NULL)
+   AND current_setting('archive_mode') IN ('always', CASE WHEN NOT pg_is_in_recovery() THEN 'on' END)
+   AND concat(current_setting('archive_command'), current_setting('archive_library', true)) <> ''
+"""
+ARCHIVER_LAG_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,8 @@ class Drain:
             "SELECT pg_is_in_backup()"
         ):
             found.append("an exclusive backup")
+        if (lag := session.value(_ARCHIVER_LAG) or 0) >= ARCHIVER_LAG_SECONDS:
+            found.append(f"the archiver, which is {lag} s behind and holds up a shutdown")
         return found
 
     def prepare(self, session: Session) -> list[str]:

@@ -87,6 +87,19 @@ def test_a_long_transaction_is_waited_for_but_not_for_ever(host):
     assert host.sql("SELECT v FROM items WHERE id = 1") == "secret"
 
 
+def test_an_archiver_that_would_hold_up_the_shutdown_is_waited_for(new_host):
+    host = new_host({"archive_mode": "on", "archive_command": "until test -e go; do sleep 0.1; done"})
+    host.stage()
+    host.sql("UPDATE items SET v = v; SELECT pg_switch_wal()")
+    try:
+        for waiting in host.cluster.data_dir.glob("pg_wal/archive_status/*.ready"):
+            os.utime(waiting, (0, 0))
+        assert "the archiver, which is" in host.refusal("restart", drain_timeout_seconds=0)
+    finally:
+        (host.cluster.data_dir / "go").touch()
+    assert host.module("restart")["changed"]
+
+
 def test_a_running_backup_is_interrupted_only_with_consent(host):
     host.stage()
     old = host.cluster.installation.major == 14
