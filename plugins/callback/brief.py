@@ -44,5 +44,8 @@ class CallbackModule(default.CallbackModule):
     def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
         action = part(result, "task").action
         if not self._display.verbosity and action.startswith((COLLECTION, "ansible.builtin.fail")):
-            part(result, "result").pop("exception", None)
+            fields = part(result, "result")
+            fields.pop("exception", None)
+            # YAML shows text that has a line break as it is, without doubling its apostrophes.
+            fields["msg"] = f"{fields.get('msg', '')}\n"
         super().v2_runner_on_failed(result, ignore_errors)

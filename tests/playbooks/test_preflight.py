@@ -132,7 +132,9 @@ def test_an_inventory_without_the_group(tmp_path, playbook):
     outcome = Controller(inventory).attempt(playbook)
     assert not outcome.succeeded
     assert outcome.output.count("TASK [") == 1
-    assert " ".join(outcome.output.split()).count("no hosts in the group pg_local_cache") == 1
+    assert (
+        outcome.output.count("no hosts in the group pg_local_cache. Check the -i option and the group's") == 1
+    )
 
 
 def test_a_certificate_that_would_not_load_again(host):
