@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from . import replication
 from .database import Session
 from .errors import Failure, listing
 from .system import wait_until
@@ -33,6 +34,8 @@ SELECT round(extract(epoch FROM clock_timestamp() - min(modification)))
    AND concat(current_setting('archive_command'), current_setting('archive_library', true)) <> ''
 """
 ARCHIVER_LAG_SECONDS = 10
+# It also waits until every standby has all the WAL.
+UNSENT_WAL_MIB = 64
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,11 @@ class Drain:
             found.append("an exclusive backup")
         if (lag := session.value(_ARCHIVER_LAG) or 0) >= ARCHIVER_LAG_SECONDS:
             found.append(f"the archiver, which is {lag} s behind and holds up a shutdown")
-        return found
+        return found + [
+            f"the standby {name!r}, which is {mib} MiB behind and holds up a shutdown"
+            for name, mib in replication.unsent_mib(session)
+            if mib >= UNSENT_WAL_MIB
+        ]
 
     def prepare(self, session: Session) -> list[str]:
         """Returns what the restart is going to interrupt."""

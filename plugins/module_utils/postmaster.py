@@ -133,6 +133,17 @@ class Postmaster:
         with suppress(ProcessLookupError):
             os.kill(self.pid, signal.SIGINT)
 
+    def _is_parent_of(self, process: Path) -> bool:
+        return fields_of(process / "status")["PPid"] == [str(self.pid)]
+
+    def terminate_child(self, pid: int) -> bool:
+        """As pg_terminate_backend would, which a server that is stopping no longer offers. False if gone."""
+        with suppress(OSError):
+            if self._is_parent_of(Path(f"/proc/{pid}")):
+                os.kill(pid, signal.SIGTERM)
+                return True
+        return False
+
     def program_was_replaced(self) -> bool:
         with self.account.assumed():
             return os.readlink(self.proc / "exe").endswith(" (deleted)")
@@ -149,7 +160,7 @@ class Postmaster:
         """The logging collector, when there is one, is the only process that still has it."""
         for process in processes():
             with suppress(OSError):
-                is_child = fields_of(process / "status")["PPid"] == [str(self.pid)]
+                is_child = self._is_parent_of(process)
                 if is_child and (process / "cmdline").read_bytes().rstrip(b"\0 ").endswith(b": logger"):
                     return process / "fd/2"
         return self.proc / "fd/2"

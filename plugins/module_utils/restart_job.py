@@ -27,6 +27,8 @@ from .system import wait_until
 
 # How long clients are held for a server that has not even begun to stop.
 HOLD_SECONDS = 30
+# How long a shutdown waits for the consumers of logical replication.
+CONSUMER_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,9 @@ class Job:
         self.old_memory.release()
 
     def _stop(self, postmaster: Postmaster) -> None:
+        consumers: dict[int, str] = {}
+        with suppress(Failure), self.server.cluster_session() as session:
+            consumers = replication.logical_senders(session)
         self._owes_a_start = True
         try:
             self.service.stop(postmaster)
@@ -160,7 +165,20 @@ class Job:
         # A unit may stop it with SIGTERM, which waits for every client until systemd kills it.
         if isinstance(self.service, SystemdService) and postmaster.is_running():
             postmaster.request_fast_shutdown()
+        if consumers and not wait_until(lambda: not postmaster.is_running(), CONSUMER_SECONDS, 0.002):
+            self._disconnect(postmaster, consumers)
         self._await(lambda: not postmaster.is_running(), self.timeout, math.inf)
+
+    def _disconnect(self, postmaster: Postmaster, consumers: dict[int, str]) -> None:
+        """One that never confirms would hold up the shutdown for ever. Its slot keeps what it has not had."""
+        if late := [repr(name) for pid, name in consumers.items() if postmaster.terminate_child(pid)]:
+            self.summary.append(
+                f"Disconnected logical replication to {listing(late)}, to let the server stop."
+            )
+        # A sender with a full socket blocks on its last message, until the next signal.
+        wait_until(
+            lambda: not [pid for pid in consumers if postmaster.terminate_child(pid)], 5, interval=0.05
+        )
 
     def _await(self, condition: Callable[[], bool], holding: float, longer: float) -> bool:
         """PgBouncer's clients are let go between the two waits."""
