@@ -32,8 +32,7 @@ def build(directory: Path) -> Path:
     return fuzzer
 
 
-def seeded_corpus() -> Path:
-    corpus = FINDINGS / "corpus"
+def seeded(corpus: Path) -> Path:
     corpus.mkdir(parents=True, exist_ok=True)
     for name, content in SEEDS.items():
         (corpus / name).write_bytes(content)
@@ -51,7 +50,8 @@ def main() -> int:
         "-print_final_stats=1",
     ]
     with scratch_directory() as scratch:
-        return subprocess.run(["nice", "-n19", build(scratch), *options, seeded_corpus()]).returncode
+        corpus = seeded(FINDINGS / "corpus")
+        return subprocess.run(["nice", "-n19", build(scratch), *options, corpus]).returncode
 
 
 if __name__ == "__main__":

@@ -30,12 +30,6 @@ lies_within(Slice part, const char *start, int length)
 	return part.length >= 0 && part.bytes >= start && part.bytes + part.length <= start + length;
 }
 
-static bool
-slices_equal(Slice a, Slice b)
-{
-	return a.length == b.length && memcmp(a.bytes, b.bytes, a.length) == 0;
-}
-
 static void
 check_same_arguments(void)
 {
