@@ -1,5 +1,10 @@
 """GET, MGET and EXISTS against concurrent writes and changes of schema or settings."""
 
+import os
+import random
+import re
+import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -132,6 +137,34 @@ def test_a_batch_of_hits_never_shows_half_a_transaction(start_endpoint):
             assert [reader.reply() for _ in range(4)] == [1023] * 4
         moving.result()
     assert counted.cache_hits > 0
+
+
+def test_a_pipelined_get_never_misses_a_commit_that_the_one_before_it_saw(start_endpoint):
+    """The worker is stopped among its hits. Meanwhile a commit changes a row of t, and ends u's epoch."""
+    endpoint = start_endpoint(max_dirty_keys=2)
+    db, client = endpoint.server.session(), endpoint.connect()
+    for table, rows in (("t", 1), ("u", 3)):
+        db.run(f"CREATE TABLE {table} (id int PRIMARY KEY, n int DEFAULT 1000)")
+        db.run(f"INSERT INTO {table} SELECT generate_series(1, {rows})")
+        db.attach(table)
+    worker, names, repeats = db.value(f"SELECT pid {WORKERS}"), [key(1), key(1, "u")], 2000
+    pipeline = b"".join(request("GET", name) for name in names) * repeats
+    reply_length = len(b'$17\r\n{"id":1,"n":1000}\r\n')
+    chance = random.Random(1)
+    for _ in range(300):
+        client.mget(*names)
+        client.socket.sendall(pipeline)
+        time.sleep(chance.uniform(0, 0.0005))
+        os.kill(worker, signal.SIGSTOP)
+        try:
+            db.run("UPDATE u SET n = n + 1; UPDATE t SET n = n + 1")
+            # The second read leaves the row's JSON in the cache.
+            db.run("SELECT local_cache.get('t', 1); SELECT local_cache.get('t', 1)")
+        finally:
+            os.kill(worker, signal.SIGCONT)
+        seen = re.findall(rb'"n":(\d+)', client.replies.read(2 * repeats * reply_length))
+        assert len(seen) == 2 * repeats
+        assert seen == sorted(seen)
 
 
 def test_mget_while_its_schema_is_swapped_for_another(endpoint, client, db, t):
