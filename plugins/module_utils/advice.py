@@ -14,7 +14,7 @@ from .table_list import TableList, TableName
 from .workload import Use, Workload
 
 # Microseconds of server CPU, stock and ours, from docs/benchmarks.md. Prepared statements gain the least.
-POINT_READ, BATCH_OF_32, UPDATE = (3.89, 2.27), (53.20, 18.77), (6.85, 7.62)
+POINT_READ, BATCH_OF_32, UPDATE = (3.44, 1.96), (40.78, 15.13), (5.18, 5.63)
 SAVED_BY_STATEMENT = POINT_READ[0] - POINT_READ[1]
 SAVED_BY_FURTHER_KEY = (BATCH_OF_32[0] - BATCH_OF_32[1] - SAVED_BY_STATEMENT) / 31
 TAX_ON_WRITE = UPDATE[1] - UPDATE[0]
