@@ -42,8 +42,10 @@ class CallbackModule(default.CallbackModule):
             super().v2_runner_on_ok(result)
 
     def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
-        action = part(result, "task").action
-        if not self._display.verbosity and action.startswith((COLLECTION, "ansible.builtin.fail")):
+        task = part(result, "task")
+        if not self._display.verbosity and task.action.startswith((COLLECTION, "ansible.builtin.fail")):
+            if task.get_vars().get("preflight_is_trial"):
+                return
             fields = part(result, "result")
             fields.pop("exception", None)
             # YAML shows text that has a line break as it is, without doubling its apostrophes.

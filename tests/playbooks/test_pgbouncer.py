@@ -151,6 +151,7 @@ def test_a_login_that_cannot_pause_is_refused_in_check_mode_and_before_any_chang
     ):
         assert not outcome.succeeded
         assert outcome.says("admin access needed"), outcome.output
+        assert outcome.output.count("fatal:") == 1
     assert host.snapshot() == untouched
 
 

@@ -1,5 +1,8 @@
 ---
 - name: Try what would otherwise fail only at the restart, or after it
+  vars:
+    # For the callback, which leaves a failure to be told with the other refusals.
+    preflight_is_trial: true
   block:
     - name: Try PgBouncer
       ansible.builtin.import_role:
