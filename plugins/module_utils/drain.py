@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from . import replication
 from .database import Session
 from .errors import Failure, listing
+from .replication import POSITION
 from .system import wait_until
 
 # A session between pg_backup_start and pg_backup_stop is idle, and shows only by its name or last statement.
@@ -34,7 +34,11 @@ SELECT round(extract(epoch FROM clock_timestamp() - min(modification)))
    AND concat(current_setting('archive_command'), current_setting('archive_library', true)) <> ''
 """
 ARCHIVER_LAG_SECONDS = 10
-# It also waits until every standby has all the WAL.
+# It also waits until every standby and subscriber has all the WAL.
+_BACKLOGS = f"""
+SELECT format('replication to %%L, which is %%s MiB behind and holds up a shutdown', application_name, mib)
+  FROM pg_stat_replication, div(({POSITION}) - sent_lsn, 1024 * 1024) AS mib WHERE mib >= %s
+"""
 UNSENT_WAL_MIB = 64
 
 
@@ -53,11 +57,7 @@ class Drain:
             found.append("an exclusive backup")
         if (lag := session.value(_ARCHIVER_LAG) or 0) >= ARCHIVER_LAG_SECONDS:
             found.append(f"the archiver, which is {lag} s behind and holds up a shutdown")
-        return found + [
-            f"the standby {name!r}, which is {mib} MiB behind and holds up a shutdown"
-            for name, mib in replication.unsent_mib(session)
-            if mib >= UNSENT_WAL_MIB
-        ]
+        return found + session.column(_BACKLOGS, UNSENT_WAL_MIB)
 
     def prepare(self, session: Session) -> list[str]:
         """Returns what the restart is going to interrupt."""

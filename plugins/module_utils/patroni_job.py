@@ -11,6 +11,7 @@ from http import HTTPStatus
 from typing import Any
 
 from . import replication
+from .consumers import Consumer
 from .errors import Failure, listing
 from .patroni import Patroni
 from .patroni_api import SYNCHRONOUS, ClusterView
@@ -135,6 +136,11 @@ class PatroniJob(Job):
         previous = self.journal.previous
         settings = previous.settings if previous.build else None
         return Target(settings, self.journal.slots_before, self._cron_before(), is_loading=bool(setup.build))
+
+    def _keeps_slot(self, consumer: Consumer) -> bool:
+        """Patroni drops a slot that the DCS does not list, and a new leader would not have it."""
+        permanent = self.patroni.api.dynamic_configuration().get("slots") or {}
+        return super()._keeps_slot(consumer) and consumer.slot in permanent
 
     def finish_interrupted(self) -> None:
         super().finish_interrupted()

@@ -15,25 +15,21 @@ if TYPE_CHECKING:
 
 # A standby that needs longer to replay what is already written counts as lagging.
 CATCH_UP_SECONDS = 5
-_SENDERS = "pg_stat_replication AS r JOIN pg_stat_activity AS a USING (pid)"
 # A logical sender has a database; a base backup is not a standby yet. An idle slot waits for one.
-_STANDBYS = f"""
+_STANDBYS = """
 SELECT r.application_name AS name, coalesce(s.slot_name, '') AS slot, r.sync_state <> 'async' AS confirms,
        format('%s at %s', r.application_name, coalesce(host(r.client_addr), 'a local socket')) AS description
-  FROM {_SENDERS} LEFT JOIN pg_replication_slots AS s ON s.active_pid = r.pid
+  FROM pg_stat_replication AS r JOIN pg_stat_activity AS a USING (pid)
+  LEFT JOIN pg_replication_slots AS s ON s.active_pid = r.pid
  WHERE a.datid IS NULL AND r.state <> 'backup'
    AND r.application_name NOT IN ('pg_basebackup', 'pg_receivewal', 'barman_receive_wal')
  UNION ALL
 SELECT '', slot_name, false, 'the idle slot ' || slot_name
   FROM pg_replication_slots WHERE slot_type = 'physical' AND NOT active
 """
-_POSITION = (
+POSITION = (
     "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END"
 )
-_BACKLOGS = f"""
-SELECT r.application_name, div(({_POSITION}) - r.sent_lsn, 1024 * 1024)::bigint FROM {_SENDERS}
- WHERE a.datid IS NULL AND r.sent_lsn IS NOT NULL
-"""
 _CAUGHT_UP = """
 SELECT application_name FROM pg_stat_replication WHERE state = 'streaming' GROUP BY 1
 HAVING bool_and(CASE WHEN application_name = ANY (%s) THEN flush_lsn ELSE replay_lsn END >= %s::pg_lsn)
@@ -103,7 +99,7 @@ def caught_up(
     session: Session, names: Collection[str], seconds: float, delayed: Collection[str] = ()
 ) -> list[str]:
     """Those of the standbys that replay, within the time, all that this server had when it was asked."""
-    position = session.value(_POSITION)
+    position = session.value(POSITION)
 
     def arrived() -> list[str]:
         found = session.column(_CAUGHT_UP, [name[:63] for name in delayed], position)
@@ -111,16 +107,6 @@ def caught_up(
 
     wait_until(lambda: len(arrived()) == len(names), seconds, interval=0.1)
     return arrived()
-
-
-def unsent_mib(session: Session) -> list[tuple[str, int]]:
-    """For each receiver of physical WAL, by its name."""
-    return [(name, mib) for name, mib in session.rows(_BACKLOGS)]
-
-
-def logical_senders(session: Session) -> dict[int, str]:
-    """The names of their consumers, by process."""
-    return dict(session.rows(f"SELECT pid, r.application_name FROM {_SENDERS} WHERE a.datid IS NOT NULL"))
 
 
 def is_streaming(session: Session) -> bool:

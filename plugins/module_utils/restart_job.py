@@ -11,7 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import health, preload, replication, staging
+from . import consumers, health, preload, replication, staging
+from .consumers import Consumer
 from .database import DatabaseError
 from .detached import Value, run_detached
 from .errors import Failure, listing
@@ -27,8 +28,8 @@ from .system import wait_until
 
 # How long clients are held for a server that has not even begun to stop.
 HOLD_SECONDS = 30
-# How long a shutdown waits for the consumers of logical replication.
-CONSUMER_SECONDS = 3
+# How long a shutdown waits for a consumer of logical replication that could read on afterwards.
+RESUMING_CONSUMER_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -148,9 +149,11 @@ class Job:
         self.old_memory.release()
 
     def _stop(self, postmaster: Postmaster) -> None:
-        consumers: dict[int, str] = {}
+        connected: list[Consumer] = []
+        resuming: list[Consumer] = []
         with suppress(Failure), self.server.cluster_session() as session:
-            consumers = replication.logical_senders(session)
+            connected = consumers.observe(session)
+            resuming = list(filter(self._keeps_slot, connected))
         self._owes_a_start = True
         try:
             self.service.stop(postmaster)
@@ -165,20 +168,21 @@ class Job:
         # A unit may stop it with SIGTERM, which waits for every client until systemd kills it.
         if isinstance(self.service, SystemdService) and postmaster.is_running():
             postmaster.request_fast_shutdown()
-        if consumers and not wait_until(lambda: not postmaster.is_running(), CONSUMER_SECONDS, 0.002):
-            self._disconnect(postmaster, consumers)
+        self._disconnect(postmaster, resuming, RESUMING_CONSUMER_SECONDS, "It resumes from its slot.")
+        self._disconnect(
+            postmaster,
+            [each for each in connected if each not in resuming],
+            min(self.timeout, HOLD_SECONDS),
+            "Its slot may be gone, and with it the changes that it had not read.",
+        )
         self._await(lambda: not postmaster.is_running(), self.timeout, math.inf)
 
-    def _disconnect(self, postmaster: Postmaster, consumers: dict[int, str]) -> None:
-        """One that never confirms would hold up the shutdown for ever. Its slot keeps what it has not had."""
-        if late := [repr(name) for pid, name in consumers.items() if postmaster.terminate_child(pid)]:
-            self.summary.append(
-                f"Disconnected logical replication to {listing(late)}, to let the server stop."
-            )
-        # A sender with a full socket blocks on its last message, until the next signal.
-        wait_until(
-            lambda: not [pid for pid in consumers if postmaster.terminate_child(pid)], 5, interval=0.05
-        )
+    def _keeps_slot(self, consumer: Consumer) -> bool:
+        return not consumer.slot_is_temporary
+
+    def _disconnect(self, postmaster: Postmaster, which: list[Consumer], seconds: float, fate: str) -> None:
+        for name in consumers.disconnect_after(seconds, postmaster, which):
+            self.summary.append(f"Disconnected logical replication to {name}, to let the server stop. {fate}")
 
     def _await(self, condition: Callable[[], bool], holding: float, longer: float) -> bool:
         """PgBouncer's clients are let go between the two waits."""

@@ -13,6 +13,7 @@ from devtools import loopback_patroni as patroni
 from devtools.machine import scratch_directory
 from devtools.playbooks import Outcome
 from tests.playbooks.harness import DATABASE, FAILS_TO_START, Host, eventually
+from tests.playbooks.receivers import stalled_consumer
 from tests.playbooks.test_interruption import ANNOUNCE_AT_ONCE, run_until
 
 
@@ -253,6 +254,18 @@ def test_a_single_member_restarts_in_place_and_is_restored_when_that_fails(new_c
     host.roll_back()
     assert host.setting("shared_preload_libraries") == "pg_stat_statements"
     assert cluster.api.dynamic_configuration() == {**original, "postgresql": {"parameters": {}}}
+
+
+def test_a_consumer_of_a_permanent_slot_cannot_hold_up_the_leader(new_cluster):
+    parameters = {"wal_level": "logical", "wal_sender_timeout": 0}
+    slots = {"feed": {"type": "logical", "database": DATABASE, "plugin": "pgoutput"}}
+    (host,) = new_cluster({}, postgresql={"parameters": parameters}, slots=slots).hosts
+    eventually(lambda: host.sql("SELECT count(confirmed_flush_lsn) FROM pg_replication_slots"))
+    host.stage()
+    with stalled_consumer(host, "feed"):
+        result = host.module("restart")
+    assert "to 'stalled', to let the server stop. It resumes" in result["summary"][0]
+    assert host.sql("SELECT slot_name FROM pg_replication_slots") == "feed"
 
 
 def test_a_standby_cluster_goes_before_its_primary(new_cluster):

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-from contextlib import closing
 from pathlib import Path
 
 import psycopg
@@ -13,6 +12,7 @@ from devtools.machine import run
 from plugins.module_utils.old_memory import OldMemory
 from plugins.module_utils.postmaster import Postmaster
 from tests.playbooks.harness import FAILS_TO_START, HeldShutdown, eventually, leads_to
+from tests.playbooks.receivers import stalled_consumer, stalled_standby
 
 IMPATIENT = {"long_transaction_seconds": 0, "drain_timeout_seconds": 1}
 
@@ -101,21 +101,13 @@ def test_an_archiver_that_would_hold_up_the_shutdown_is_waited_for(new_host):
     assert host.module("restart")["changed"]
 
 
-def stalled_receiver(host, kind, command):
-    """Starts to stream, and then neither reads nor confirms."""
-    connection = host.cluster.connect("app", replication=kind, application_name="stalled")
-    connection.pgconn.send_query(f"START_REPLICATION {command}".encode())
-    eventually(lambda: host.sql("SELECT state <> 'startup' FROM pg_stat_replication"))
-    return closing(connection)
-
-
 def test_a_standby_that_would_hold_up_the_shutdown_is_waited_for(new_host):
     host = new_host({"wal_sender_timeout": 0, "wal_keep_size": "1GB"})
     host.stage()
-    with stalled_receiver(host, "true", host.sql("SELECT pg_current_wal_flush_lsn()::text")):
+    with stalled_standby(host):
         for _ in range(7):
             host.sql("UPDATE items SET v = v; SELECT pg_switch_wal()")
-        assert "the standby 'stalled', which is" in host.refusal("restart", drain_timeout_seconds=0)
+        assert "replication to 'stalled', which is" in host.refusal("restart", drain_timeout_seconds=0)
     assert host.module("restart")["changed"]
 
 
@@ -125,15 +117,24 @@ def test_a_logical_consumer_cannot_hold_up_the_shutdown_and_loses_nothing(new_ho
     host.stage()
     host.sql("CREATE TABLE events (n int); CREATE PUBLICATION p FOR TABLE events")
     host.sql("SELECT pg_create_logical_replication_slot('s', 'pgoutput')")
-    with stalled_receiver(host, "database", "SLOT s LOGICAL 0/0 (proto_version '1', publication_names 'p')"):
+    with stalled_consumer(host, "s"):
         host.sql(f"INSERT INTO events SELECT generate_series(1, {rows})")
         result = host.module("restart")
-    assert "Disconnected logical replication to 'stalled'" in result["summary"][0]
+    assert "to 'stalled', to let the server stop. It resumes" in result["summary"][0]
     assert "not properly shut down" not in host.cluster.log_file.read_text()
     changes = (
         "pg_logical_slot_get_binary_changes('s', NULL, NULL, 'proto_version', '1', 'publication_names', 'p')"
     )
     assert host.sql(f"SELECT count(*) FROM {changes} WHERE get_byte(data, 0) = ascii('I')") == rows
+
+
+def test_a_consumer_whose_slot_ends_with_it_gets_longer(new_host):
+    host = new_host({"wal_level": "logical", "wal_sender_timeout": 0})
+    host.stage()
+    with stalled_consumer(host, "s", "CREATE_REPLICATION_SLOT s TEMPORARY LOGICAL pgoutput"):
+        result = host.module("restart", start_timeout_seconds=8)
+    assert "Its slot may be gone" in result["summary"][0]
+    assert result["outage_seconds"] >= 8
 
 
 def test_a_running_backup_is_interrupted_only_with_consent(host):
