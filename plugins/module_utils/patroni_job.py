@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
 from . import replication
@@ -24,6 +25,9 @@ from .system import run, wait_until
 
 # Members report to the DCS once in each of Patroni's loops, and a dead one's entry outlives it for a while.
 SETTLE_SECONDS = 90
+FIRST_TRY_SECONDS = 0.25
+# For a while a proxy may take the old leader and the new in turns, so one connection proves little.
+CONNECTIONS_IN_A_ROW = 5
 _BUSY = ("starting", "stopping", "restarting")
 _LOGIN_VARIABLES = {"username": "PGUSER", "password": "PGPASSWORD"} | {
     name: f"PG{name.upper()}" for name in ("sslmode", "sslcert", "sslkey", "sslrootcert")
@@ -195,39 +199,43 @@ class PatroniJob(Job):
         if not (self.pgbouncer and self.journal.paused_databases):
             return
         wait_until(lambda: is_done(self.patroni.api.cluster()), ELECTION_SECONDS, interval=0.05)
-        has_moved = wait_until(
-            lambda: writable and self._reaches_primary(writable), self.pgbouncer.timeout, 0.05
-        )
-        if not has_moved:
+        began = time.monotonic()
+
+        def has_moved() -> bool:
+            # A proxy that still leads to the stopped server holds a try for seconds. So the first are brief.
+            patience = FIRST_TRY_SECONDS + (time.monotonic() - began) / 4
+            return bool(writable) and self._reaches_primary(writable, patience)
+
+        if not wait_until(has_moved, self.pgbouncer.timeout, 0.05):
             self.summary.append(
                 f"PgBouncer was resumed {self.pgbouncer.timeout:g} s after the switchover, with no sign "
                 "that it reaches the new leader."
             )
         self._resume()
 
-    def _reaches_primary(self, databases: list[str]) -> bool:
+    def _reaches_primary(self, databases: list[str], seconds: float = 5) -> bool:
         assert self.pgbouncer
-        return all(self._is_primary(host, port) for host, port in self.pgbouncer.targets(databases))
+        return all(self._is_primary(host, port, seconds) for host, port in self.pgbouncer.targets(databases))
 
-    def _is_primary(self, host: str, port: int) -> bool:
+    def _is_primary(self, host: str, port: int, seconds: float) -> bool:
         """With Patroni's own logins, which every member accepts from the others."""
-        place = {
-            "PGHOST": host,
-            "PGPORT": str(port),
-            "PGTARGETSESSIONATTRS": "primary",
-            "PGCONNECT_TIMEOUT": "2",
-        }
+        place = {"PGHOST": host, "PGPORT": str(port), "PGTARGETSESSIONATTRS": "primary"}
         for purpose, database in (("replication", "replication=true"), ("superuser", "postgres")):
             login = self.patroni.logins.get(purpose) or {}
             given = {
                 variable: str(login[name]) for name, variable in _LOGIN_VARIABLES.items() if name in login
             }
             options = {**self.journal.launch.options, "env": {"PATH": os.defpath, **place, **given}}
+            command: list[str | Path] = [
+                self.server.layout.bindir / "psql",
+                "-Xw",
+                "-d",
+                database,
+                "-c",
+                "SHOW port",
+            ]
             with suppress(Failure):
-                run(
-                    [self.server.layout.bindir / "psql", "-Xw", "-d", database, "-c", "SHOW port"],
-                    5,
-                    **options,
-                )
+                for _ in range(CONNECTIONS_IN_A_ROW):
+                    run(command, seconds, **options)
                 return True
         return False
